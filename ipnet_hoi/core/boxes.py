@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['Floats', 'Ints', 'Flags', 'as_boxes', 'is_box', 'centres', 'sides', 'from_xywh', 'iou', 'representatives']
 
-# %% ../../nbs/01_boxes.ipynb #9f92dd2d
+# %% ../../nbs/01_boxes.ipynb #9b745ab3
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-# %% ../../nbs/01_boxes.ipynb #26869a01
+# %% ../../nbs/01_boxes.ipynb #d7b1be44
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Flags: TypeAlias = NDArray[np.bool_]
 
-# %% ../../nbs/01_boxes.ipynb #3ec59005
+# %% ../../nbs/01_boxes.ipynb #f9143f57
 def as_boxes(values: ArrayLike) -> Floats:
     "`values` as an array of shape (n, 4), which an empty list also gets."
     boxes = np.asarray(values, dtype=np.float64)
@@ -26,29 +26,29 @@ def as_boxes(values: ArrayLike) -> Floats:
         raise ValueError(f"boxes must have shape (n, 4), got {boxes.shape}")
     return boxes
 
-# %% ../../nbs/01_boxes.ipynb #5cded46c
+# %% ../../nbs/01_boxes.ipynb #07e75bab
 def is_box(boxes: Floats) -> Flags:
     "Which of `boxes` are finite and not inside out."
     with np.errstate(invalid="ignore"):
         width, height = boxes[..., 2] - boxes[..., 0], boxes[..., 3] - boxes[..., 1]
     return (width >= 0) & (height >= 0) & np.isfinite(width + height)
 
-# %% ../../nbs/01_boxes.ipynb #d468d40c
+# %% ../../nbs/01_boxes.ipynb #e1a0f212
 def centres(boxes: Floats) -> Floats:
     "The x, y of each box's centre."
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
-# %% ../../nbs/01_boxes.ipynb #b03597d2
+# %% ../../nbs/01_boxes.ipynb #61e1bc68
 def sides(boxes: Floats) -> Floats:
     "The width and height of each box."
     return boxes[..., 2:] - boxes[..., :2]
 
-# %% ../../nbs/01_boxes.ipynb #891ba150
+# %% ../../nbs/01_boxes.ipynb #beb5175f
 def from_xywh(boxes: Floats) -> Floats:
     "Corners from COCO's x, y, width, height."
     return np.concatenate([boxes[..., :2], boxes[..., :2] + boxes[..., 2:]], axis=-1)
 
-# %% ../../nbs/01_boxes.ipynb #22ab9b91
+# %% ../../nbs/01_boxes.ipynb #62bc9027
 def iou(a: Floats, b: Floats, inclusive: bool = False) -> Floats:
     "Intersection over union, in the precision of the arguments; 0 where a box is NaN or neither has an area."
     extra = int(inclusive)
@@ -60,7 +60,7 @@ def iou(a: Floats, b: Floats, inclusive: bool = False) -> Floats:
     union = (ax2 - ax1 + extra) * (ay2 - ay1 + extra) + (bx2 - bx1 + extra) * (by2 - by1 + extra) - shared
     return np.divide(shared, union, out=np.zeros_like(union), where=union > 0)
 
-# %% ../../nbs/01_boxes.ipynb #6b564c1a
+# %% ../../nbs/01_boxes.ipynb #d73a80c7
 def representatives(boxes: Floats, classes: NDArray[Any], threshold: float = 0.5) -> Ints:
     "For each box, the index of the box that stands for it: itself, or an earlier one with IoU above `threshold`."
     owners = np.arange(len(boxes))

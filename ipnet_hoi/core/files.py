@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_FILE_BYTES', 'T', 'InputError', 'read_bytes', 'parse_json', 'some', 'replacing', 'write_json']
 
-# %% ../../nbs/02_files.ipynb #9faca3f8
+# %% ../../nbs/02_files.ipynb #e50e8e0a
 import codecs
 import os
 from collections.abc import Iterable, Iterator
@@ -15,14 +15,14 @@ from typing import TypeVar
 
 import msgspec
 
-# %% ../../nbs/02_files.ipynb #b7c67141
+# %% ../../nbs/02_files.ipynb #a3bec473
 class InputError(ValueError):
     "Something is wrong with what the user gave, and the message says what."
 
-# %% ../../nbs/02_files.ipynb #72803878
+# %% ../../nbs/02_files.ipynb #8e18b7f3
 MAX_FILE_BYTES = 2 << 30
 
-# %% ../../nbs/02_files.ipynb #af7cb23d
+# %% ../../nbs/02_files.ipynb #856d383e
 def read_bytes(path: Path) -> bytes:
     "The content of `path`, without the byte-order mark that Windows editors put first."
     try:
@@ -32,10 +32,10 @@ def read_bytes(path: Path) -> bytes:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
 
-# %% ../../nbs/02_files.ipynb #b46b8bab
+# %% ../../nbs/02_files.ipynb #58aea9fd
 T = TypeVar("T")
 
-# %% ../../nbs/02_files.ipynb #f2c5ce3a
+# %% ../../nbs/02_files.ipynb #fd99338a
 def parse_json(
     content: bytes | msgspec.Raw,
     shape: type[T],
@@ -49,13 +49,13 @@ def parse_json(
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{where}: not complete, valid JSON in UTF-8 ({error})") from None
 
-# %% ../../nbs/02_files.ipynb #59792eca
+# %% ../../nbs/02_files.ipynb #4761115c
 def some(items: Iterable[object], most: int = 5) -> str:
     "The first `most` of `items` as text, and how many more there are."
     names = [str(item) for item in items]
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
-# %% ../../nbs/02_files.ipynb #5c258515
+# %% ../../nbs/02_files.ipynb #b19239b7
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     "A scratch path to write to, which becomes `path` if the block succeeds."
@@ -69,7 +69,7 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         scratch.unlink(missing_ok=True)
 
-# %% ../../nbs/02_files.ipynb #9babeb9f
+# %% ../../nbs/02_files.ipynb #268499b0
 def write_json(path: Path, value: object, indent: int = -1) -> None:
     "Write `value` to `path` as JSON, on one line unless `indent` is positive."
     with replacing(path) as scratch:

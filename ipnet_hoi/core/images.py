@@ -4,11 +4,13 @@
 
 # %% auto #0
 __all__ = ['MAX_PIXELS', 'ImageSource', 'IMAGE_SUFFIXES', 'open_image', 'list_images', 'coco_id', 'match_names', 'with_images',
-           'sample_image', 'Frame']
+           'image_size', 'with_sizes', 'sample_image', 'Frame']
 
-# %% ../../nbs/05_images.ipynb #016f7a40
+# %% ../../nbs/05_images.ipynb #f974970d
+import contextlib
 import os
 import re
+import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,11 +26,11 @@ from .boxes import Floats, Ints
 from .files import InputError, some
 from .records import Labels, Sample
 
-# %% ../../nbs/05_images.ipynb #5c14985c
+# %% ../../nbs/05_images.ipynb #6d03eeb0
 MAX_PIXELS = 150_000_000
 ImageSource: TypeAlias = str | Path | Image.Image | NDArray[np.uint8]
 
-# %% ../../nbs/05_images.ipynb #f6a8bc2f
+# %% ../../nbs/05_images.ipynb #429f5d3f
 def _as_rgb(image: Image.Image) -> Image.Image:
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
@@ -37,7 +39,7 @@ def _as_rgb(image: Image.Image) -> Image.Image:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
-# %% ../../nbs/05_images.ipynb #db64e481
+# %% ../../nbs/05_images.ipynb #b0da8142
 def open_image(source: ImageSource) -> Image.Image:
     "A file, a PIL image or an RGB array (height, width, 3) of bytes, as an upright RGB image."
     if isinstance(source, np.ndarray):
@@ -56,10 +58,10 @@ def open_image(source: ImageSource) -> Image.Image:
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{source}: cannot read the image ({getattr(error, 'strerror', None) or error})") from None
 
-# %% ../../nbs/05_images.ipynb #e3bbdf46
+# %% ../../nbs/05_images.ipynb #91b758b1
 IMAGE_SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 
-# %% ../../nbs/05_images.ipynb #ac4f4717
+# %% ../../nbs/05_images.ipynb #37cb35a4
 def list_images(folder: Path) -> dict[str, Path]:
     "Each image below `folder` under its name, in order."
     if not folder.is_dir():
@@ -73,33 +75,47 @@ def list_images(folder: Path) -> dict[str, Path]:
                 found[path.relative_to(folder).as_posix()] = path
     return dict(sorted(found.items()))
 
-# %% ../../nbs/05_images.ipynb #8fe13ca8
+# %% ../../nbs/05_images.ipynb #c187e5f3
 def coco_id(name: str) -> int | None:
     "The image id in a COCO file name of any year, or in a bare number."
     match = re.fullmatch(r"(?:.*/)?(?:COCO_[a-z]+\d{4}_)?(\d{12})\.\w+|(\d{1,12})", name)
     return int(match[1] or match[2]) if match else None
 
-# %% ../../nbs/05_images.ipynb #6bf8e667
+# %% ../../nbs/05_images.ipynb #54f15069
+_UPLOAD = re.compile(r"[0-9a-f]{8}-(?=.)")
+
+
+def _loose_key(name: str) -> int | str:
+    "What all the names of one image have in common."
+    file = name.rpartition("/")[2]
+    file = file[9:] if _UPLOAD.match(file) else file
+    return coco_id(file) or re.sub(r"[^-\w.]", "", file.replace(" ", "_"))
+
+# %% ../../nbs/05_images.ipynb #a56778ae
+def _same_image(name: str, other: str) -> bool:
+    "Whether two names with one loose key can mean the same file."
+    uploads = sum(bool(_UPLOAD.match(each.rpartition("/")[2])) for each in (name, other))
+    return uploads == 1 or coco_id(name) is not None or name.endswith("/" + other) or other.endswith("/" + name)
+
+# %% ../../nbs/05_images.ipynb #ee0b9772
 def match_names(names: Sequence[str], known: Sequence[str]) -> Ints:
     "The position in `known` of each of `names`, or -1. A looser match counts only where it is the only one."
-    names, known = ([name.replace("\\", "/") for name in group] for group in (names, known))
+    names, known = ([unicodedata.normalize("NFC", n).replace("\\", "/") for n in group] for group in (names, known))
     exact = {name: position for position, name in enumerate(known)}
     matches = np.array([exact.get(name, -1) for name in names], dtype=np.int64)
     if (matches >= 0).all():
         return matches
     candidates = defaultdict(list)
     for position, name in enumerate(known):
-        candidates[coco_id(name) or name.rpartition("/")[2]].append(position)
+        candidates[_loose_key(name)].append(position)
     loose = np.full(len(names), -1)
     for row in np.flatnonzero(matches < 0):
-        name, number = names[row], coco_id(names[row])
-        fits = candidates.get(number or name.rpartition("/")[2], [])
-        fits = [at for at in fits if number or name.endswith("/" + known[at]) or known[at].endswith("/" + name)]
+        fits = [at for at in candidates.get(_loose_key(names[row]), []) if _same_image(names[row], known[at])]
         loose[row] = fits[0] if len(fits) == 1 else -1
     claims = np.bincount(np.concatenate([matches, loose]) + 1)
     return np.where((matches < 0) & (claims[loose + 1] == 1), loose, matches)
 
-# %% ../../nbs/05_images.ipynb #cc4fe243
+# %% ../../nbs/05_images.ipynb #cd6cec69
 def with_images(labels: Labels, folder: Path) -> Labels:
     "The samples of `labels` whose image is below `folder`, each knowing its file."
     files = list_images(folder)
@@ -111,7 +127,23 @@ def with_images(labels: Labels, folder: Path) -> Labels:
         raise InputError(f"{folder}: holds none of the images of {labels.source} ({examples})")
     return replace(labels, samples=samples)
 
-# %% ../../nbs/05_images.ipynb #48bcd877
+# %% ../../nbs/05_images.ipynb #9f526043
+def image_size(source: Path | Image.Image) -> tuple[int, int]:
+    "The upright width and height, without decoding the pixels where the format allows."
+    with contextlib.suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        with contextlib.nullcontext(source) if isinstance(source, Image.Image) else Image.open(source) as image:
+            if image.format != "TIFF":  # whose size Pillow may already have turned
+                turned = image.getexif().get(0x0112) in (5, 6, 7, 8)
+                return (image.height, image.width) if turned else image.size
+    return open_image(source).size
+
+# %% ../../nbs/05_images.ipynb #efe22788
+def with_sizes(labels: Labels) -> Labels:
+    "`labels` with the sizes that they lack taken from the images, where those have been found."
+    samples = [s if s.size or s.image is None else replace(s, size=image_size(s.image)) for s in labels.samples]
+    return replace(labels, samples=samples)
+
+# %% ../../nbs/05_images.ipynb #27d06f91
 def sample_image(sample: Sample) -> Image.Image:
     "The pixels of `sample`, which must be the size that its labels say."
     if sample.image is None:
@@ -121,7 +153,7 @@ def sample_image(sample: Sample) -> Image.Image:
         raise InputError(f"{sample.name}: the upright image is {image.size}, but its labels are for {sample.size}")
     return image
 
-# %% ../../nbs/05_images.ipynb #975c0181
+# %% ../../nbs/05_images.ipynb #507f6269
 @dataclass(frozen=True)
 class Frame:
     "Where an image lies in a square."

@@ -6,7 +6,7 @@
 __all__ = ['BUILT_IN', 'name_key', 'Action', 'Vocabulary', 'VocabularyFile', 'by_number', 'vocabulary_from', 'vocabulary_file',
            'load_vocabulary']
 
-# %% ../../nbs/03_vocabulary.ipynb #cefbf484
+# %% ../../nbs/03_vocabulary.ipynb #7318d804
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -20,13 +20,13 @@ from msgspec import Struct
 from .boxes import Flags, Ints
 from .files import InputError, T, parse_json, read_bytes, some
 
-# %% ../../nbs/03_vocabulary.ipynb #c2bc0c20
+# %% ../../nbs/03_vocabulary.ipynb #e4fd31b5
 @lru_cache(maxsize=1 << 16)
 def name_key(name: str) -> str:
     "The form in which class names are compared."
     return " ".join(name.replace("_", " ").casefold().split())
 
-# %% ../../nbs/03_vocabulary.ipynb #fd8c0e07
+# %% ../../nbs/03_vocabulary.ipynb #ccebfda9
 @dataclass(frozen=True)
 class Action:
     "A verb, or one role of a verb."
@@ -39,7 +39,7 @@ class Action:
     def name(self) -> str:
         return f"{self.verb}_{self.role}" if self.role else self.verb
 
-# %% ../../nbs/03_vocabulary.ipynb #36643f7f
+# %% ../../nbs/03_vocabulary.ipynb #c65342f8
 def _index(names: Iterable[str], kind: str) -> dict[str, int]:
     "The position of each name's key."
     index: dict[str, int] = {}
@@ -50,7 +50,7 @@ def _index(names: Iterable[str], kind: str) -> dict[str, int]:
             raise InputError(f"the vocabulary lists the {kind} {name!r} twice")
     return index
 
-# %% ../../nbs/03_vocabulary.ipynb #37fc8109
+# %% ../../nbs/03_vocabulary.ipynb #872818a4
 @dataclass(frozen=True, repr=False)
 class Vocabulary:
     "The classes of a dataset or a model."
@@ -95,7 +95,7 @@ class Vocabulary:
     def __repr__(self) -> str:
         return f"Vocabulary({self.name}: {len(self.actions)} actions, {len(self.objects)} objects)"
 
-# %% ../../nbs/03_vocabulary.ipynb #73b07935
+# %% ../../nbs/03_vocabulary.ipynb #dc6ccdc0
 class VocabularyFile(Struct, forbid_unknown_fields=True, omit_defaults=True):
     "A vocabulary as JSON holds it."
 
@@ -105,12 +105,12 @@ class VocabularyFile(Struct, forbid_unknown_fields=True, omit_defaults=True):
     classes: list[tuple[str, str]] = []
     rare: list[int] = []
 
-# %% ../../nbs/03_vocabulary.ipynb #1572ffc0
+# %% ../../nbs/03_vocabulary.ipynb #caa7ed4b
 def by_number(numbers: Sequence[int], values: Iterable[T]) -> dict[int, T]:
     "`values` under their `numbers`, or counted from 1 if there are none."
     return dict(zip(numbers, values, strict=True) if numbers else enumerate(values, 1))
 
-# %% ../../nbs/03_vocabulary.ipynb #49e41f82
+# %% ../../nbs/03_vocabulary.ipynb #b4802212
 def vocabulary_from(file: VocabularyFile) -> Vocabulary:
     "The vocabulary that `file` describes."
     objects = dict(file.objects) if isinstance(file.objects, dict) else by_number((), file.objects)
@@ -132,7 +132,7 @@ def vocabulary_from(file: VocabularyFile) -> Vocabulary:
         raise InputError("the vocabulary's `classes` must all differ, and `rare` must hold positions in them")
     return replace(plain, classes=classes, rare=tuple(file.rare))
 
-# %% ../../nbs/03_vocabulary.ipynb #6528141d
+# %% ../../nbs/03_vocabulary.ipynb #988dcea4
 def vocabulary_file(vocabulary: Vocabulary) -> VocabularyFile:
     "`vocabulary` ready to be written as JSON."
     objects, actions = vocabulary.objects, vocabulary.actions
@@ -145,16 +145,16 @@ def vocabulary_file(vocabulary: Vocabulary) -> VocabularyFile:
         list(vocabulary.rare),
     )
 
-# %% ../../nbs/03_vocabulary.ipynb #20ee68ce
+# %% ../../nbs/03_vocabulary.ipynb #5d923b22
 BUILT_IN = ("vcoco", "hico", "hoia")
 
-# %% ../../nbs/03_vocabulary.ipynb #242ffc33
+# %% ../../nbs/03_vocabulary.ipynb #73afe3b1
 @cache
 def _built_in(name: str) -> Vocabulary:
     content = (resources.files("ipnet_hoi") / "vocabularies" / f"{name}.json").read_bytes()
     return vocabulary_from(parse_json(content, VocabularyFile, name))
 
-# %% ../../nbs/03_vocabulary.ipynb #adaad156
+# %% ../../nbs/03_vocabulary.ipynb #e452ff20
 def load_vocabulary(source: str | Path | Vocabulary) -> Vocabulary:
     "A built-in vocabulary by name, or the one in a JSON file."
     if isinstance(source, Vocabulary):

@@ -6,11 +6,10 @@
 __all__ = ['CocoImage', 'CocoCategory', 'CocoBox', 'CocoFile', 'boxes_by_image', 'coco_draft', 'coco_objects', 'read_coco',
            'read_coco_results', 'coco_file', 'write_coco']
 
-# %% ../../nbs/11_coco.ipynb #4eb8fe0b
+# %% ../../nbs/11_coco.ipynb #3943b716
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -25,7 +24,7 @@ from ..core.records import Labels, known_size
 from ..core.vocabulary import Vocabulary, VocabularyFile, by_number, load_vocabulary, name_key, vocabulary_from
 from .faults import Box, Draft, Reading, checked_labels, look_up, parse_entries
 
-# %% ../../nbs/11_coco.ipynb #e5ebb57f
+# %% ../../nbs/11_coco.ipynb #93a7a0c4
 class CocoImage(Struct):
     id: int
     file_name: str
@@ -37,7 +36,7 @@ class CocoCategory(Struct):
     id: int
     name: str
 
-# %% ../../nbs/11_coco.ipynb #c9ed011a
+# %% ../../nbs/11_coco.ipynb #41db9a4e
 class CocoBox(Struct, omit_defaults=True, gc=False):
     "An annotation, or a detector's result."
 
@@ -51,18 +50,18 @@ class CocoBox(Struct, omit_defaults=True, gc=False):
     ignore: int | bool = 0
     keypoints: Annotated[list[float], msgspec.Meta(max_length=51)] = []
 
-# %% ../../nbs/11_coco.ipynb #a145c28a
+# %% ../../nbs/11_coco.ipynb #b6f2cb6a
 class CocoFile(Struct):
     images: list[CocoImage]
     categories: list[CocoCategory]
     annotations: list[CocoBox] = []
 
-# %% ../../nbs/11_coco.ipynb #134fc27c
+# %% ../../nbs/11_coco.ipynb #03cafd35
 def _number(value: int | str) -> int | str:
     "Ids are often saved as strings."
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
-# %% ../../nbs/11_coco.ipynb #f0c77e4c
+# %% ../../nbs/11_coco.ipynb #e6bc0543
 def boxes_by_image(boxes: Iterable[CocoBox]) -> defaultdict[int | str, list[CocoBox]]:
     "`boxes` under their image's id, in the file's order."
     groups: defaultdict[int | str, list[CocoBox]] = defaultdict(list)
@@ -71,13 +70,13 @@ def boxes_by_image(boxes: Iterable[CocoBox]) -> defaultdict[int | str, list[Coco
         groups[box.image_id].append(box)
     return groups
 
-# %% ../../nbs/11_coco.ipynb #fa1f98e2
+# %% ../../nbs/11_coco.ipynb #ea6e3906
 def _poses(boxes: Sequence[CocoBox]) -> Floats | None:
     if not any(len(box.keypoints) == 51 for box in boxes):
         return None
     return np.reshape([box.keypoints if len(box.keypoints) == 51 else [0.0] * 51 for box in boxes], (-1, 17, 3))
 
-# %% ../../nbs/11_coco.ipynb #7326e9f4
+# %% ../../nbs/11_coco.ipynb #36004d61
 def _corners(box: CocoBox) -> Box:
     "The corners of `bbox`, or else of the joints that are known."
     if box.bbox is not None:
@@ -87,7 +86,7 @@ def _corners(box: CocoBox) -> Box:
     xs, ys = zip(*joints or [(math.nan, math.nan)], strict=True)
     return min(xs), min(ys), max(xs), max(ys)
 
-# %% ../../nbs/11_coco.ipynb #e09201ca
+# %% ../../nbs/11_coco.ipynb #4666c89c
 def coco_draft(
     reading: Reading,
     name: str,
@@ -97,39 +96,36 @@ def coco_draft(
 ) -> Draft:
     "One image's `boxes`, with no links yet."
     ids = look_up(reading, table, [box.category_id for box in boxes], name, "annotations[{}].category_id")
-    return Draft(name, size, [_corners(box) for box in boxes], ids, [], poses=_poses(boxes))
+    return Draft(
+        name, size, [_corners(box) for box in boxes], ids, [], poses=_poses(boxes), scores=[box.score for box in boxes]
+    )
 
-# %% ../../nbs/11_coco.ipynb #3e16eb23
+# %% ../../nbs/11_coco.ipynb #fd04d3fc
 def coco_objects(file: CocoFile) -> tuple[Vocabulary, dict[int | str, int]]:
     "The categories of `file` as a vocabulary without verbs, and the object id of each category id."
     names = {category.id: category.name for category in file.categories}
     return vocabulary_from(VocabularyFile(names, [])), {number: position for position, number in enumerate(names)}
 
-# %% ../../nbs/11_coco.ipynb #800995db
-def _with_scores(reading: Reading, labels: Labels, groups: Sequence[Sequence[CocoBox]]) -> Labels:
-    samples = []
-    for sample, boxes in zip(labels.samples, groups, strict=False):  # they differ only after an error
-        if bad := [box.score for box in boxes if not 0 <= box.score <= 1]:
-            reading.error(sample.name, "score", f"must lie between 0 and 1, got {some(bad)}")
-        scores = np.array([box.score for box in boxes], dtype=np.float64)
-        samples.append(replace(sample, detections=replace(sample.detections, scores=scores)))
-    return replace(labels, samples=samples)
-
-# %% ../../nbs/11_coco.ipynb #78e14df9
+# %% ../../nbs/11_coco.ipynb #2814c6fb
 def read_coco(reading: Reading, content: bytes) -> Labels:
     "An instances or keypoints file, as labels without interactions."
     file = parse_json(content, CocoFile, reading.path)
     (vocabulary, table), by_image = coco_objects(file), boxes_by_image(file.annotations)
     for stray in by_image.keys() - {image.id for image in file.images}:
         reading.error(stray, "annotations.image_id", "no such image is listed")
-    groups = [[box for box in by_image[image.id] if not box.iscrowd] for image in file.images]
     drafts = [
-        coco_draft(reading, image.file_name, (image.width, image.height), boxes, table)
-        for image, boxes in zip(file.images, groups, strict=True)
+        coco_draft(
+            reading,
+            image.file_name,
+            (image.width, image.height),
+            [b for b in by_image[image.id] if not b.iscrowd],
+            table,
+        )
+        for image in file.images
     ]
-    return _with_scores(reading, checked_labels(reading, vocabulary, drafts, "annotations", ""), groups)
+    return checked_labels(reading, vocabulary, drafts, "annotations", "")
 
-# %% ../../nbs/11_coco.ipynb #5bbc1d3c
+# %% ../../nbs/11_coco.ipynb #90d2cf87
 def _numbering(reading: Reading, numbers: set[int]) -> tuple[Vocabulary, Sequence[int]]:
     "The vocabulary of a results file that uses `numbers`, and the number of each of its objects."
     if given := reading.vocabulary:
@@ -144,7 +140,7 @@ def _numbering(reading: Reading, numbers: set[int]) -> tuple[Vocabulary, Sequenc
         )
     return Vocabulary(coco.objects, (), object_numbers=coco.object_numbers), fitting
 
-# %% ../../nbs/11_coco.ipynb #f82bab8b
+# %% ../../nbs/11_coco.ipynb #eff312bf
 def read_coco_results(reading: Reading, content: bytes) -> Labels:
     "A results file. Its images are named by their `image_id`, which may be a COCO id or a file name."
     by_image = boxes_by_image(parse_entries(reading, content, CocoBox, "image_id"))
@@ -157,9 +153,9 @@ def read_coco_results(reading: Reading, content: bytes) -> Labels:
     table: dict[int | str, int] = {number: position for position, number in enumerate(numbers)}
     table.update(zip(names, vocabulary.object_ids(names).tolist(), strict=True))
     drafts = [coco_draft(reading, str(image), None, boxes, table) for image, boxes in by_image.items()]
-    return _with_scores(reading, checked_labels(reading, vocabulary, drafts, "bbox", ""), list(by_image.values()))
+    return checked_labels(reading, vocabulary, drafts, "bbox", "")
 
-# %% ../../nbs/11_coco.ipynb #aa669300
+# %% ../../nbs/11_coco.ipynb #278d3a54
 def coco_file(labels: Labels) -> CocoFile:
     "The boxes, scores and poses of `labels` in COCO's layout."
     numbers = list(by_number(labels.vocabulary.object_numbers, labels.vocabulary.objects))
@@ -176,7 +172,7 @@ def coco_file(labels: Labels) -> CocoFile:
             file.annotations.append(box)
     return file
 
-# %% ../../nbs/11_coco.ipynb #2e2ccb70
+# %% ../../nbs/11_coco.ipynb #bdaa3ba5
 def write_coco(labels: Labels, path: Path) -> None:
     "Write an instances file. It has no place for interactions."
     write_json(path, coco_file(labels))

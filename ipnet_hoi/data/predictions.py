@@ -4,15 +4,15 @@
 
 # %% auto #0
 __all__ = ['MAX_TRIPLETS', 'Line', 'Predictions', 'check_predictions', 'encode_lines', 'write_lines', 'gather_lines',
-           'read_lines', 'translate', 'align']
+           'read_lines', 'translate', 'is_possible', 'check_classes', 'in_order', 'align']
 
-# %% ../../nbs/17_predictions.ipynb #1c98bf69
+# %% ../../nbs/17_predictions.ipynb #27d10d6d
 import codecs
 import gzip
 import itertools
 import math
 import zlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -25,14 +25,15 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from ..core.boxes import Ints, is_box
+from ..core.boxes import Flags, Ints, is_box
 from ..core.files import InputError, T, parse_json, replacing, some
 from ..core.images import match_names
 from ..core.records import Interactions, Labels, Rows, concatenate
 from ..core.vocabulary import Action, Vocabulary, name_key
 from .faults import Box
+from .simple import name_tables
 
-# %% ../../nbs/17_predictions.ipynb #3d786457
+# %% ../../nbs/17_predictions.ipynb #3f9f74cf
 class Line(Struct, gc=False):
     "One line of a predictions file."
 
@@ -44,7 +45,7 @@ class Line(Struct, gc=False):
     object: str | None = None
     object_box: Box | None = None
 
-# %% ../../nbs/17_predictions.ipynb #38ad1003
+# %% ../../nbs/17_predictions.ipynb #1bb55669
 @dataclass(frozen=True, eq=False, repr=False)
 class Predictions:
     "Triplets in many images."
@@ -79,7 +80,7 @@ class Predictions:
     def __repr__(self) -> str:
         return f"Predictions({self.source}: {len(self):,} triplets in {len(self.images):,} images)"
 
-# %% ../../nbs/17_predictions.ipynb #6da2a9d2
+# %% ../../nbs/17_predictions.ipynb #175fe792
 def check_predictions(predictions: Predictions) -> Predictions:
     "`predictions` itself, if its numbers make sense."
     found = predictions.found
@@ -99,7 +100,7 @@ def check_predictions(predictions: Predictions) -> Predictions:
             raise InputError(f"{where}: {name} must be {wanted}, got {values[row].tolist()}")
     return predictions
 
-# %% ../../nbs/17_predictions.ipynb #50f9b1a9
+# %% ../../nbs/17_predictions.ipynb #9dedea74
 def encode_lines(image: str, found: Interactions) -> bytes:
     "The lines of one image."
     things = [
@@ -111,7 +112,7 @@ def encode_lines(image: str, found: Interactions) -> bytes:
         dict(zip(keys, (image, *row), strict=True)) for row in zip(*columns, strict=True)
     )
 
-# %% ../../nbs/17_predictions.ipynb #d1d0190a
+# %% ../../nbs/17_predictions.ipynb #0de647ab
 def write_lines(predictions: Predictions, path: Path) -> None:
     "Write a predictions file, compressed if `path` ends in `.gz`."
     with (
@@ -121,19 +122,19 @@ def write_lines(predictions: Predictions, path: Path) -> None:
         for image, found in predictions.by_image().items():
             file.write(encode_lines(image, found))
 
-# %% ../../nbs/17_predictions.ipynb #91c9f650
+# %% ../../nbs/17_predictions.ipynb #a92f6db6
 def _ids(table: defaultdict[Any, int], keys: Iterable[Hashable]) -> Ints:
     "The id of each key in `table`, where a new key gets the next one."
     return np.fromiter(map(table.__getitem__, keys), dtype=np.int32)
 
-# %% ../../nbs/17_predictions.ipynb #dc653f20
+# %% ../../nbs/17_predictions.ipynb #3ab1763c
 def _respelt(names: Sequence[T], key: Callable[[T], str]) -> tuple[tuple[T, ...], Ints]:
     "One spelling for each distinct key among `names`, and each name's position among those."
     first: dict[str, tuple[int, T]] = {}
     positions = [first.setdefault(key(name), (len(first), name))[0] for name in names]
     return tuple(name for _, name in first.values()), np.array(positions, dtype=np.int32)
 
-# %% ../../nbs/17_predictions.ipynb #986399b8
+# %% ../../nbs/17_predictions.ipynb #b4adb4c5
 _NO_BOX = (math.nan,) * 4
 
 
@@ -157,10 +158,10 @@ def _columns(
         np.fromiter([line.score for line in lines], np.float64, count),
     )
 
-# %% ../../nbs/17_predictions.ipynb #56384013
+# %% ../../nbs/17_predictions.ipynb #c9d4e504
 MAX_TRIPLETS = 50_000_000
 
-# %% ../../nbs/17_predictions.ipynb #7036669e
+# %% ../../nbs/17_predictions.ipynb #d0ee2dcc
 def gather_lines(blocks: Iterable[Sequence[Line]], source: str) -> Predictions:
     "The checked predictions in `blocks` of lines."
     images, verbs, roles, objects = tables = [defaultdict[Any, int](itertools.count().__next__) for _ in range(4)]
@@ -191,7 +192,7 @@ def gather_lines(blocks: Iterable[Sequence[Line]], source: str) -> Predictions:
     )
     return check_predictions(Predictions([str(name) for name in images], image, found, source))
 
-# %% ../../nbs/17_predictions.ipynb #d9275304
+# %% ../../nbs/17_predictions.ipynb #b0c44afe
 _BLOCK_BYTES = 1 << 20
 
 
@@ -209,14 +210,14 @@ def _blocks(path: Path) -> Iterator[bytes]:
             yield block
             block = coming.result()
 
-# %% ../../nbs/17_predictions.ipynb #320ed67d
+# %% ../../nbs/17_predictions.ipynb #dfc702dc
 def _raise_at_bad_line(path: Path) -> None:
     "Go through `path` slowly, to say which line is at fault."
     for number, line in enumerate(chain.from_iterable(block.splitlines() for block in _blocks(path)), 1):
         if line.strip():
             parse_json(line, Line, f"{path}: line {number} is not a triplet")
 
-# %% ../../nbs/17_predictions.ipynb #9efcd311
+# %% ../../nbs/17_predictions.ipynb #0afa0019
 def read_lines(path: Path) -> Predictions:
     "A predictions file, compressed or not."
     decoder = msgspec.json.Decoder(Line, strict=False)
@@ -229,17 +230,14 @@ def read_lines(path: Path) -> Predictions:
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or f'cut off or damaged ({error})'}") from None
 
-# %% ../../nbs/17_predictions.ipynb #160887bf
+# %% ../../nbs/17_predictions.ipynb #ed84961e
 def translate(predictions: Predictions, vocabulary: Vocabulary, source: str) -> Predictions:
     "`predictions` with the ids of `vocabulary`, which belongs to `source`."
     found, own = predictions.found, predictions.found.vocabulary
     if own == vocabulary:
         return predictions
-    roles = Counter(name_key(action.verb) for action in vocabulary.actions)
-    only_role = {
-        name_key(action.verb): action.name for action in vocabulary.actions if roles[name_key(action.verb)] == 1
-    }
-    actions = vocabulary.action_ids(only_role.get(name_key(action.name), action.name) for action in own.actions)
+    _, table = name_tables(vocabulary)
+    actions = np.array([table.get(name_key(action.name), -1) for action in own.actions], dtype=np.int64)
     things = np.append(vocabulary.object_ids(own.objects), -1)
     action_ids, object_ids = actions[found.action_ids], things[found.object_ids]
     unknown = [own.actions[action].name for action in np.unique(found.action_ids[action_ids < 0])]
@@ -254,16 +252,41 @@ def translate(predictions: Predictions, vocabulary: Vocabulary, source: str) -> 
         predictions, found=replace(found, vocabulary=vocabulary, action_ids=action_ids, object_ids=object_ids)
     )
 
-# %% ../../nbs/17_predictions.ipynb #e10d2fdb
-def align(predictions: Predictions, labels: Labels) -> Predictions:
-    "`predictions` with the vocabulary and the image list of `labels`."
-    names = [sample.name for sample in labels.samples]
-    positions = match_names(predictions.images, names)
+# %% ../../nbs/17_predictions.ipynb #a2b9472f
+def is_possible(found: Interactions) -> Flags:
+    "Which triplets are among their vocabulary's classes; all, if it lists none."
+    vocabulary = found.vocabulary
+    table = np.full((len(vocabulary.actions), len(vocabulary.objects) + 1), not vocabulary.classes)
+    table[[action for action, _ in vocabulary.classes], [thing for _, thing in vocabulary.classes]] = True
+    return table[found.action_ids, found.object_ids]
+
+# %% ../../nbs/17_predictions.ipynb #75c91e65
+def check_classes(predictions: Predictions) -> Predictions:
+    "`predictions` itself, if each has a class of its vocabulary."
+    found = predictions.found
+    if (nameless := found.has_object & (found.object_ids < 0)).any():
+        raise InputError(f"{predictions.source}: triplet {nameless.argmax() + 1} has an object_box but no object")
+    if found.vocabulary.classes and len(odd := found[np.flatnonzero(~is_possible(found))]):
+        names = dict.fromkeys(
+            f"{verb} {thing or 'nothing'}" for verb, thing in zip(odd.verbs, odd.objects, strict=True)
+        )
+        raise InputError(f"{predictions.source}: has classes that {found.vocabulary.name} lacks: {some(names)}")
+    return predictions
+
+# %% ../../nbs/17_predictions.ipynb #dd2b3421
+def in_order(predictions: Predictions, images: Sequence[str], source: str) -> Predictions:
+    "`predictions` with the image list `images`, which belongs to `source`."
+    positions = match_names(predictions.images, images)
     if unknown := [name for name, position in zip(predictions.images, positions, strict=True) if position < 0]:
         raise InputError(
-            f"{predictions.source}: {len(unknown):,} of its {len(positions):,} images are not in {labels.source} "
+            f"{predictions.source}: {len(unknown):,} of its {len(positions):,} images are not in {source} "
             f"({some(unknown, 3)}). Are these predictions for another split or dataset?"
         )
+    return replace(predictions, images=images, image_ids=positions[predictions.image_ids])
+
+# %% ../../nbs/17_predictions.ipynb #9807291b
+def align(predictions: Predictions, labels: Labels) -> Predictions:
+    "`predictions` with the vocabulary and the image list of `labels`."
+    moved = in_order(predictions, [sample.name for sample in labels.samples], labels.source)
     agents = None if predictions.agents is None else align(predictions.agents, labels)
-    moved = replace(predictions, images=names, image_ids=positions[predictions.image_ids], agents=agents)
-    return translate(moved, labels.vocabulary, labels.source)
+    return translate(replace(moved, agents=agents), labels.vocabulary, labels.source)

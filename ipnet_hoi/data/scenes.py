@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SCENE_VOCABULARY', 'SCENE_SIZE', 'make_scene', 'make_scenes', 'example_scene']
 
-# %% ../../nbs/06_scenes.ipynb #ebe3113c
+# %% ../../nbs/06_scenes.ipynb #cf7200c0
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -16,7 +16,7 @@ from ..core.boxes import Floats
 from ..core.records import Detections, Labels, Sample
 from ..core.vocabulary import Action, Vocabulary
 
-# %% ../../nbs/06_scenes.ipynb #e8c5aea9
+# %% ../../nbs/06_scenes.ipynb #9747397c
 SCENE_VOCABULARY = Vocabulary(
     objects=("person", "ball", "crate"),
     actions=(Action("hold"), Action("lift"), Action("kick"), Action("wave", takes_object=False)),
@@ -26,7 +26,7 @@ SCENE_SIZE = (256, 192)
 _HOLD, _LIFT, _KICK, _WAVE = range(4)
 _ARM, _LEG = "#ff8c1a", "#1f4fff"
 
-# %% ../../nbs/06_scenes.ipynb #98568642
+# %% ../../nbs/06_scenes.ipynb #ca11f5f7
 @dataclass(frozen=True)
 class _Figure:
     centre: Floats
@@ -47,7 +47,7 @@ class _Figure:
         (x, y), w, h = self.at(forward, down), half_width * self.height, half_height * self.height
         return [x - w, y - h, x + w, y + h]
 
-# %% ../../nbs/06_scenes.ipynb #cb860ce3
+# %% ../../nbs/06_scenes.ipynb #7f8a7f14
 def _random_figure(rng: np.random.Generator, left: float, right: float) -> _Figure:
     place = int(rng.integers(3))
     offset = np.array({_HOLD: (0.55, -0.1), _LIFT: (0.35, -0.72), _KICK: (0.58, 0.36)}[place])
@@ -57,7 +57,7 @@ def _random_figure(rng: np.random.Generator, left: float, right: float) -> _Figu
     touches, waves, thing = rng.random() < 0.7, rng.random() < 0.4, str(rng.choice(["ball", "crate"]))
     return _Figure(np.array([x, y]), height, facing, place, touches, waves, thing, offset + rng.uniform(-0.05, 0.05, 2))
 
-# %% ../../nbs/06_scenes.ipynb #6d5a08ca
+# %% ../../nbs/06_scenes.ipynb #52d89989
 def _paint(canvas: ImageDraw.ImageDraw, figure: _Figure, rng: np.random.Generator) -> list[list[float]]:
     "Draw `figure` and its object, and return their boxes."
     at, target, width = figure.at, figure.at(*figure.offset), round(figure.height / 13)
@@ -74,7 +74,7 @@ def _paint(canvas: ImageDraw.ImageDraw, figure: _Figure, rng: np.random.Generato
     shape(thing, str(rng.choice(["#c0203a", "#12803a", "#7a2fb0"])))
     return [figure.box(0, 0, 0.3, 0.5), thing]
 
-# %% ../../nbs/06_scenes.ipynb #9d98d81f
+# %% ../../nbs/06_scenes.ipynb #172a6e80
 def make_scene(seed: int) -> Sample:
     "One or two figures with their labels; the same for the same `seed`."
     rng = np.random.default_rng(seed)
@@ -93,12 +93,12 @@ def make_scene(seed: int) -> Sample:
     rows = np.array(links, dtype=np.int64).reshape(-1, 3)
     return Sample(f"scene_{seed:05d}.png", SCENE_SIZE, Detections.of(boxes, names), rows, image=image)
 
-# %% ../../nbs/06_scenes.ipynb #f0ae9fb7
+# %% ../../nbs/06_scenes.ipynb #76697c34
 def make_scenes(count: int, first_seed: int = 0) -> Labels:
     "The scenes of `count` consecutive seeds."
     return Labels(SCENE_VOCABULARY, [make_scene(first_seed + step) for step in range(count)], "generated scenes")
 
-# %% ../../nbs/06_scenes.ipynb #b7ad185f
+# %% ../../nbs/06_scenes.ipynb #9f988d08
 def example_scene() -> Sample:
     "The scene that the notebooks share."
     return make_scene(5)

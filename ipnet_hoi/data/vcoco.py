@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['VcocoVerb', 'official_boxes', 'read_vcoco', 'role_verbs', 'vcoco_companions', 'write_vcoco']
 
-# %% ../../nbs/12_vcoco.ipynb #9d8605f2
+# %% ../../nbs/12_vcoco.ipynb #f6fc5301
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -23,7 +23,7 @@ from ..core.vocabulary import Action, Vocabulary, load_vocabulary
 from .coco import CocoBox, CocoFile, CocoImage, boxes_by_image, coco_draft, coco_file, coco_objects
 from .faults import Draft, Link, Reading, checked_labels
 
-# %% ../../nbs/12_vcoco.ipynb #be4c7a91
+# %% ../../nbs/12_vcoco.ipynb #17a6da4b
 class VcocoVerb(Struct):
     "One verb's labels for every annotated person."
 
@@ -40,7 +40,7 @@ class VcocoVerb(Struct):
         roles = [Action(self.action_name, role) for role in self.role_name[1:]]
         return roles or [Action(self.action_name, takes_object=False)]
 
-# %% ../../nbs/12_vcoco.ipynb #b90ebfda
+# %% ../../nbs/12_vcoco.ipynb #ba6b8ee1
 def _instance_candidates(path: Path) -> list[Path]:
     here = path.absolute().parent
     folders = [root / below for root in [here, *here.parents][:3] for below in ["", "annotations", "coco/annotations"]]
@@ -52,7 +52,7 @@ def _instance_candidates(path: Path) -> list[Path]:
     found = [file for folder in folders for file in sorted(folder.glob("instances*.json"), key=distance)]
     return list(dict.fromkeys(found))
 
-# %% ../../nbs/12_vcoco.ipynb #c8db2033
+# %% ../../nbs/12_vcoco.ipynb #f39c7039
 def _instances(reading: Reading, images: set[int]) -> CocoFile:
     if reading.instances:
         file = parse_json(read_bytes(reading.instances), CocoFile, f"{reading.instances}: not a COCO instances file")
@@ -71,13 +71,13 @@ def _instances(reading: Reading, images: set[int]) -> CocoFile:
         f"2014 annotations at https://cocodataset.org/#download{''.join(refused)}"
     )
 
-# %% ../../nbs/12_vcoco.ipynb #1a12df90
+# %% ../../nbs/12_vcoco.ipynb #5fbfb782
 def official_boxes(boxes: Floats, sizes: ArrayLike) -> Floats:
     "True `boxes` as V-COCO's evaluator sees them: inclusive, and clipped to images of `sizes`."
     far = np.maximum(boxes[..., :2], boxes[..., 2:] - 1)
     return np.clip(np.concatenate([boxes[..., :2], far], axis=-1), 0, np.tile(np.subtract(sizes, 1), 2))
 
-# %% ../../nbs/12_vcoco.ipynb #972b9894
+# %% ../../nbs/12_vcoco.ipynb #346b62c1
 def _usable(image: CocoImage, boxes: list[CocoBox], needed: Collection[int]) -> list[CocoBox]:
     "The `boxes` that the official tool keeps, and any that is `needed` as an object."
     corners = from_xywh(as_boxes([box.bbox or (0, 0, 0, 0) for box in boxes]))
@@ -88,7 +88,7 @@ def _usable(image: CocoImage, boxes: list[CocoBox], needed: Collection[int]) -> 
         if box.id in needed or (seen and not box.ignore and (box.area is None or box.area > 0))
     ]
 
-# %% ../../nbs/12_vcoco.ipynb #93e76ef1
+# %% ../../nbs/12_vcoco.ipynb #1f9f5b73
 def _links_by_image(reading: Reading, verbs: list[VcocoVerb], vocabulary: Vocabulary) -> defaultdict[int, list[Link]]:
     "Each image's links, between annotation ids and with 0 for no object."
     links = defaultdict(list)
@@ -106,14 +106,14 @@ def _links_by_image(reading: Reading, verbs: list[VcocoVerb], vocabulary: Vocabu
                 links[verb.image_id[row]].append((verb.ann_id[row], action, things[row]))
     return links
 
-# %% ../../nbs/12_vcoco.ipynb #22f361c7
+# %% ../../nbs/12_vcoco.ipynb #d66a92bb
 def _vocabulary(verbs: list[VcocoVerb], objects: Vocabulary) -> Vocabulary:
     "V-COCO's own vocabulary if the files have its classes, and otherwise the one that they spell out."
     own, vcoco = replace(objects, actions=tuple(a for verb in verbs for a in verb.actions)), load_vocabulary("vcoco")
     same_verbs = sorted(vcoco.action_ids(action.name for action in own.actions)) == list(range(len(vcoco.actions)))
     return vcoco if same_verbs and (vcoco.object_ids(own.objects) >= 0).all() else own
 
-# %% ../../nbs/12_vcoco.ipynb #3f6485b3
+# %% ../../nbs/12_vcoco.ipynb #f404667f
 def _add_links(
     reading: Reading,
     vocabulary: Vocabulary,
@@ -134,7 +134,7 @@ def _add_links(
         else:
             draft.links.append((rows[human], action, rows[thing] if thing else -1))
 
-# %% ../../nbs/12_vcoco.ipynb #900e6c05
+# %% ../../nbs/12_vcoco.ipynb #920a539a
 def read_vcoco(reading: Reading, content: bytes) -> Labels:
     "An official V-COCO file with its instances file. People that it does not list are bystanders."
     verbs = parse_json(content, list[VcocoVerb], reading.path)
@@ -157,7 +157,7 @@ def read_vcoco(reading: Reading, content: bytes) -> Labels:
         drafts.append(draft)
     return checked_labels(reading, vocabulary, drafts, "annotations", "role_object_id")
 
-# %% ../../nbs/12_vcoco.ipynb #3c42835e
+# %% ../../nbs/12_vcoco.ipynb #e44c803c
 def role_verbs(vocabulary: Vocabulary) -> dict[str, list[int]]:
     "Each verb with the ids of its actions."
     verbs = defaultdict(list)
@@ -165,7 +165,7 @@ def role_verbs(vocabulary: Vocabulary) -> dict[str, list[int]]:
         verbs[action.verb].append(action_id)
     return dict(verbs)
 
-# %% ../../nbs/12_vcoco.ipynb #afb022fa
+# %% ../../nbs/12_vcoco.ipynb #dd05660d
 def _people(labels: Labels, file: CocoFile) -> Iterator[tuple[int, int, dict[int, int]]]:
     "Each annotated person's image id and annotation id, and the annotation id of their object in each action."
     first = 1
@@ -176,12 +176,12 @@ def _people(labels: Labels, file: CocoFile) -> Iterator[tuple[int, int, dict[int
                 yield image.id, first + row, {action: first + thing if thing >= 0 else 0 for _, action, thing in own}
         first += len(sample.detections)
 
-# %% ../../nbs/12_vcoco.ipynb #75ca9905
+# %% ../../nbs/12_vcoco.ipynb #bd922e23
 def vcoco_companions(path: Path) -> tuple[Path, Path]:
     "The instances file and the image list that are written beside `path`."
     return path.with_name(f"instances_{path.name}"), path.with_suffix(".ids")
 
-# %% ../../nbs/12_vcoco.ipynb #176e377f
+# %% ../../nbs/12_vcoco.ipynb #35273763
 def write_vcoco(labels: Labels, path: Path) -> None:
     "Write official V-COCO files."
     actions = labels.vocabulary.actions

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['show_points', 'show_heatmap', 'explain']
 
-# %% ../../nbs/41_drawing_points.ipynb #77fd7c97
+# %% ../../nbs/41_drawing_points.ipynb #fe66b3dd
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -20,7 +20,7 @@ from ..ipnet.model import IPNet
 from ..ipnet.points import STRIDE, Points
 from ..model import unlabelled
 
-# %% ../../nbs/41_drawing_points.ipynb #bd433f69
+# %% ../../nbs/41_drawing_points.ipynb #97516978
 def show_points(image: ImageSource, points: Points, vocabulary: Vocabulary, ax: Axes | None = None) -> Axes:
     "Draw `points` over `image`, with one caption for all actions at one place."
     ax = show_image(image, ax)
@@ -39,7 +39,7 @@ def show_points(image: ImageSource, points: Points, vocabulary: Vocabulary, ax: 
         draw_caption(ax, "\n".join(lines), box, PALETTE[0], taken)
     return ax
 
-# %% ../../nbs/41_drawing_points.ipynb #353164d2
+# %% ../../nbs/41_drawing_points.ipynb #e81c3d55
 def show_heatmap(image: ImageSource, heat: Tensor, ax: Axes | None = None) -> Axes:
     "Lay `heat` (cells, cells), which covers the network's square, over `image`."
     picture = open_image(image)
@@ -48,7 +48,7 @@ def show_heatmap(image: ImageSource, heat: Tensor, ax: Axes | None = None) -> Ax
     ax.imshow(heat.detach().cpu(), extent=(left, right, bottom, top), cmap="inferno", vmin=0, vmax=1, alpha=0.65)
     return ax
 
-# %% ../../nbs/41_drawing_points.ipynb #15105882
+# %% ../../nbs/41_drawing_points.ipynb #870b1f16
 def explain(model: IPNet, image: ImageSource, detections: Detections) -> Figure:
     "The heatmaps, the points and the triplets of `model` side by side."
     from matplotlib import pyplot

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PALETTE', 'show_image', 'draw_box', 'draw_caption', 'phrases', 'show_interactions', 'save_interactions']
 
-# %% ../../nbs/07_drawing.ipynb #93cf217f
+# %% ../../nbs/07_drawing.ipynb #abcf4206
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -21,10 +21,10 @@ from ..core.files import replacing
 from ..core.images import ImageSource, open_image
 from ..core.records import Interactions
 
-# %% ../../nbs/07_drawing.ipynb #6fa94d81
+# %% ../../nbs/07_drawing.ipynb #bb43e3e9
 PALETTE = ("#ffd21f", "#2ee6e6", "#ff7ad9", "#8cff4d", "#ff9433", "#8fb4ff", "#ff6b6b", "#d9b3ff")
 
-# %% ../../nbs/07_drawing.ipynb #11740b17
+# %% ../../nbs/07_drawing.ipynb #067fa181
 def show_image(image: ImageSource, ax: Axes | None = None) -> Axes:
     "Show `image` so that the axes' coordinates are box coordinates."
     picture = open_image(image)
@@ -37,12 +37,12 @@ def show_image(image: ImageSource, ax: Axes | None = None) -> Axes:
     ax.set_axis_off()
     return ax
 
-# %% ../../nbs/07_drawing.ipynb #03a316bf
+# %% ../../nbs/07_drawing.ipynb #fe47765e
 def draw_box(ax: Axes, box: Floats, colour: str, **style: Any) -> None:
     "Outline `box`; `style` goes to Matplotlib's `Rectangle`."
     ax.add_patch(Rectangle((box[0], box[1]), box[2] - box[0], box[3] - box[1], fill=False, edgecolor=colour, **style))
 
-# %% ../../nbs/07_drawing.ipynb #aca71bbe
+# %% ../../nbs/07_drawing.ipynb #62942f1b
 def _free_place(wanted: Floats, size: Floats, limit: Floats, taken: list[Floats]) -> Floats:
     "The box of `size` nearest to the corner `wanted` that lies within `limit` and covers least of `taken`."
     room = np.maximum(limit - size, 0)
@@ -52,7 +52,7 @@ def _free_place(wanted: Floats, size: Floats, limit: Floats, taken: list[Floats]
     covered = iou(places[:, None], as_boxes(taken)).sum(axis=1)
     return places[np.lexsort([np.linalg.norm(corners - wanted, axis=1), covered])[0]]
 
-# %% ../../nbs/07_drawing.ipynb #4d52fd15
+# %% ../../nbs/07_drawing.ipynb #8d5ce0f4
 def draw_caption(ax: Axes, text: str, box: Floats, colour: str, taken: list[Floats]) -> None:
     "Write `text` above `box`, or as near as `taken` allows, and add its place to `taken`."
     label = ax.text(0, 0, text, size=9, va="center", ha="center", ma="left", parse_math=False, zorder=5)
@@ -67,7 +67,7 @@ def draw_caption(ax: Axes, text: str, box: Floats, colour: str, taken: list[Floa
     if iou(place, box, inclusive=True) == 0:  # it had to move away, so a line leads back
         ax.plot([x, np.clip(x, box[0], box[2])], [y, np.clip(y, box[1], box[3])], color=colour, linewidth=0.8)
 
-# %% ../../nbs/07_drawing.ipynb #e7350c4f
+# %% ../../nbs/07_drawing.ipynb #decc3fa2
 def phrases(found: Interactions) -> list[str]:
     "Each triplet in words, such as `hit with tennis racket`."
     roles = Counter(action.verb for action in found.vocabulary.actions)
@@ -78,7 +78,7 @@ def phrases(found: Interactions) -> list[str]:
         for verb, role, thing in zip(found.verbs, found.roles, found.objects, strict=True)
     ]
 
-# %% ../../nbs/07_drawing.ipynb #48908894
+# %% ../../nbs/07_drawing.ipynb #dceef3db
 def show_interactions(
     image: ImageSource,
     found: Interactions,
@@ -101,7 +101,7 @@ def show_interactions(
         draw_caption(ax, "\n".join(lines), box, colour, taken)
     return ax
 
-# %% ../../nbs/07_drawing.ipynb #519d0a32
+# %% ../../nbs/07_drawing.ipynb #a5b639b5
 def save_interactions(path: Path, image: ImageSource, found: Interactions) -> None:
     "Draw the triplets `found` over `image` into the file `path`."
     picture = open_image(image)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['scored_classes', 'class_ids', 'class_names', 'pair_overlap', 'rare_classes', 'score_pairs']
 
-# %% ../../nbs/52_hico_scores.ipynb #e2b7d983
+# %% ../../nbs/52_hico_scores.ipynb #4ba21ee1
 import math
 from dataclasses import replace
 
@@ -13,57 +13,46 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core.boxes import Flags, Floats, Ints, iou
-from ..core.files import InputError, some
 from ..core.records import Interactions, Labels
 from ..core.vocabulary import Vocabulary
-from ..data.predictions import Predictions
+from ..data.predictions import Predictions, check_classes
 from .matching import Ranking, Result, Truth, assign, flatten, rank
 
-# %% ../../nbs/52_hico_scores.ipynb #a6c471f9
+# %% ../../nbs/52_hico_scores.ipynb #79e501d1
 def scored_classes(truth: Truth) -> Ints:
     "The action and object id of each class, in the order of the results: shape (classes, 2)."
     labelled = np.column_stack([truth.found.action_ids, truth.found.object_ids])
     return np.array(truth.found.vocabulary.classes or np.unique(labelled, axis=0))
 
-# %% ../../nbs/52_hico_scores.ipynb #68fd7574
+# %% ../../nbs/52_hico_scores.ipynb #ace9d106
 def class_ids(found: Interactions, classes: Ints) -> Ints:
     "The position in `classes` of each triplet's class, or -1."
     table = np.full((len(found.vocabulary.actions), len(found.vocabulary.objects) + 1), -1)
     table[classes[:, 0], classes[:, 1]] = np.arange(len(classes))
     return table[found.action_ids, found.object_ids]
 
-# %% ../../nbs/52_hico_scores.ipynb #de696bdf
+# %% ../../nbs/52_hico_scores.ipynb #37d7abc2
 def class_names(vocabulary: Vocabulary, classes: Ints) -> list[str]:
     objects = [*vocabulary.objects, ""]
     return [f"{vocabulary.actions[action].name} {objects[thing]}".strip() for action, thing in classes.tolist()]
 
-# %% ../../nbs/52_hico_scores.ipynb #79911769
+# %% ../../nbs/52_hico_scores.ipynb #c77bfe4c
 def pair_overlap(found: Interactions, rows: Ints, true: Interactions, labels: Ints) -> Floats:
     "The smaller of the two IoUs; only the person's where the label has no object."
     human, thing = iou(found.human_boxes[rows], true.human_boxes[labels]), true.object_boxes[labels]
     return np.where(np.isnan(thing[:, 0]), human, np.minimum(human, iou(found.object_boxes[rows], thing)))
 
-# %% ../../nbs/52_hico_scores.ipynb #e5cf4691
-def _check_classes(predictions: Predictions, classes: Ints) -> None:
-    found = predictions.found
-    if (nameless := found.has_object & (found.object_ids < 0)).any():
-        raise InputError(f"{predictions.source}: triplet {nameless.argmax() + 1} has an object_box but no object")
-    if found.vocabulary.classes and (classes < 0).any():
-        pairs = np.unique(np.column_stack([found.action_ids, found.object_ids])[classes < 0], axis=0)
-        names = some(class_names(found.vocabulary, pairs))
-        raise InputError(f"{predictions.source}: has classes that {found.vocabulary.name} lacks: {names}")
-
-# %% ../../nbs/52_hico_scores.ipynb #5daf8515
+# %% ../../nbs/52_hico_scores.ipynb #16930743
 def _on_bystander(predictions: Predictions, truth: Truth) -> Flags:
     boxes, humans = truth.boxes[truth.is_bystander], predictions.found.human_boxes
     images = truth.box_images[truth.is_bystander]
     return assign(predictions.image_ids, images, lambda rows, labels: iou(humans[rows], boxes[labels]))[1] >= 0.5
 
-# %% ../../nbs/52_hico_scores.ipynb #134229b4
+# %% ../../nbs/52_hico_scores.ipynb #94d36f23
 def _rank_pairs(predictions: Predictions, truth: Truth, classes: Ints, pairs_only: bool) -> Ranking:
     found, count = predictions.found, len(classes)
     own, true = class_ids(found, classes), class_ids(truth.found, classes)
-    _check_classes(predictions, own)
+    check_classes(predictions)
     groups = np.where(own < 0, -1, predictions.image_ids * count + own)
     best, most = assign(
         groups, truth.link_images * count + true, lambda rows, labels: pair_overlap(found, rows, truth.found, labels)
@@ -75,7 +64,7 @@ def _rank_pairs(predictions: Predictions, truth: Truth, classes: Ints, pairs_onl
         own[~found.has_object], true[~truth.found.has_object] = -1, -1
     return rank(predictions, own, claims, truth, true)
 
-# %% ../../nbs/52_hico_scores.ipynb #72e367cd
+# %% ../../nbs/52_hico_scores.ipynb #2bd71567
 def _known_objects(labels: Labels, truth: Truth) -> Flags:
     "Whether each image has each object; the last column, no object, is always true."
     known = np.zeros((len(labels), len(labels.vocabulary.objects) + 1), dtype=bool)
@@ -87,13 +76,13 @@ def _known_objects(labels: Labels, truth: Truth) -> Flags:
     known[:, -1] = True
     return known
 
-# %% ../../nbs/52_hico_scores.ipynb #c75f3479
+# %% ../../nbs/52_hico_scores.ipynb #2238ac53
 def rare_classes(training: Labels, classes: ArrayLike) -> Flags:
     "Which of `classes` (n, 2) have fewer than ten pairs in `training`."
     ids = class_ids(flatten(training).found, np.asarray(classes))
     return np.bincount(ids[ids >= 0], minlength=len(np.asarray(classes))) < 10
 
-# %% ../../nbs/52_hico_scores.ipynb #e2424642
+# %% ../../nbs/52_hico_scores.ipynb #6b86c654
 def score_pairs(
     labels: Labels, truth: Truth, predictions: Predictions, pairs_only: bool = False, training: Labels | None = None
 ) -> dict[str, Result]:

@@ -6,7 +6,7 @@
 __all__ = ['ApRule', 'Truth', 'flatten', 'assign', 'rank_order', 'Ranking', 'rank', 'precision_recall', 'average_precision',
            'Result']
 
-# %% ../../nbs/50_matching.ipynb #22723414
+# %% ../../nbs/50_matching.ipynb #e0747176
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ from ..core.files import InputError
 from ..core.records import Detections, Interactions, Labels, link
 from ..data.predictions import Predictions
 
-# %% ../../nbs/50_matching.ipynb #bfb46282
+# %% ../../nbs/50_matching.ipynb #5ae23ad3
 @dataclass(frozen=True, eq=False)
 class Truth:
     "All boxes and links of a dataset."
@@ -38,7 +38,7 @@ class Truth:
     def link_images(self) -> Ints:
         return self.box_images[self.links[:, 0]]
 
-# %% ../../nbs/50_matching.ipynb #5efe6dc8
+# %% ../../nbs/50_matching.ipynb #cd5137be
 def flatten(labels: Labels) -> Truth:
     "The samples of `labels` end to end."
     samples, vocabulary = labels.samples, labels.vocabulary
@@ -60,7 +60,7 @@ def flatten(labels: Labels) -> Truth:
     images = np.repeat(np.arange(len(samples)), counts)
     return Truth(boxes, images, ids, ids == vocabulary.object_ids(["person"])[0], is_bystander, links, found)
 
-# %% ../../nbs/50_matching.ipynb #dbe23724
+# %% ../../nbs/50_matching.ipynb #973a6dd2
 def assign(
     groups: Ints,  # of the predictions
     label_groups: Ints,
@@ -80,12 +80,12 @@ def assign(
         rows, at = rows[more], at[more] + 1
     return best, most
 
-# %% ../../nbs/50_matching.ipynb #5afc22be
+# %% ../../nbs/50_matching.ipynb #598a5016
 def _narrow(ids: Ints) -> Ints:
     "`ids` in as few bytes as will hold them, which NumPy sorts fastest."
     return ids.astype(np.min_scalar_type(int(ids.max(initial=0))))
 
-# %% ../../nbs/50_matching.ipynb #4e598730
+# %% ../../nbs/50_matching.ipynb #150908b9
 def rank_order(classes: Ints, scores: Floats, images: Ints) -> Ints:
     "Rows sorted by class, then by falling score, then by image."
     order = np.lexsort([_narrow(images), _narrow(classes)])
@@ -98,7 +98,7 @@ def rank_order(classes: Ints, scores: Floats, images: Ints) -> Ints:
         order[start:end] = order[start:end][places]
     return order
 
-# %% ../../nbs/50_matching.ipynb #0592867e
+# %% ../../nbs/50_matching.ipynb #2e3a7edb
 @dataclass(frozen=True, eq=False)
 class Ranking:
     "Predictions in ranked order, class after class, and the labels that they should find."
@@ -123,7 +123,7 @@ class Ranking:
             self, rows=self.rows[kept], classes=self.classes[kept], images=self.images[kept], claims=self.claims[kept]
         )
 
-# %% ../../nbs/50_matching.ipynb #5237ad73
+# %% ../../nbs/50_matching.ipynb #e6ad11a4
 def rank(
     predictions: Predictions,
     classes: Ints,  # of each prediction; -1 leaves it out
@@ -137,7 +137,7 @@ def rank(
     ranked = classes[rows], predictions.image_ids[rows], claims[rows]
     return Ranking(rows, *ranked, labels, label_classes[labels], truth.link_images[labels])
 
-# %% ../../nbs/50_matching.ipynb #c29a0319
+# %% ../../nbs/50_matching.ipynb #7ba214c6
 def precision_recall(
     ranking: Ranking, count: int, weights: Ints | None = None
 ) -> Iterator[tuple[Floats, Floats] | None]:
@@ -150,11 +150,11 @@ def precision_recall(
         found = np.cumsum(weight[hits[first:last]])
         yield (found / (seen[hits[first:last] + 1] - seen[start]), found / total) if total else None
 
-# %% ../../nbs/50_matching.ipynb #ff4ca485
+# %% ../../nbs/50_matching.ipynb #3721aead
 ApRule: TypeAlias = Literal["all-point", "11-point"]
 _LEVELS = np.arange(11) * 0.1
 
-# %% ../../nbs/50_matching.ipynb #658bc339
+# %% ../../nbs/50_matching.ipynb #8e5ad8b1
 def average_precision(precision: Floats, recall: Floats, rule: ApRule) -> float:
     "The area under one class's curve."
     envelope = np.maximum.accumulate(precision[::-1])[::-1]
@@ -162,7 +162,7 @@ def average_precision(precision: Floats, recall: Floats, rule: ApRule) -> float:
         return float(envelope @ np.diff(recall, prepend=0))
     return float(np.append(envelope, 0)[np.searchsorted(recall, _LEVELS)].sum() / 11)
 
-# %% ../../nbs/50_matching.ipynb #5b823151
+# %% ../../nbs/50_matching.ipynb #4ad000e7
 @dataclass(frozen=True, eq=False)
 class Result:
     "The scores under one set of rules."

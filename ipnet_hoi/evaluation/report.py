@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['percent', 'format_table', 'Report', 'evaluate', 'sloppy_predictions', 'class_table', 'report_json', 'Evaluator']
 
-# %% ../../nbs/53_report.ipynb #72fe9dd8
+# %% ../../nbs/53_report.ipynb #10e2a5aa
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,17 +18,17 @@ import numpy as np
 from ..core.boxes import sides
 from ..core.files import InputError, some
 from ..core.images import match_names, with_images
-from ..core.records import Interactions, Labels, link, relabel
+from ..core.records import Interactions, Labels, hardened, link, relabel
 from ..data.predictions import Predictions, align, check_predictions
 from .hico import score_pairs
 from .matching import Result, Truth, flatten
 from .vcoco import score_roles
 
-# %% ../../nbs/53_report.ipynb #0112eda3
+# %% ../../nbs/53_report.ipynb #f4da3556
 def percent(value: float) -> str:
     return "-" if math.isnan(value) else f"{100 * value:.2f}"
 
-# %% ../../nbs/53_report.ipynb #0662d51f
+# %% ../../nbs/53_report.ipynb #ed7e5f37
 def format_table(rows: Sequence[Sequence[object]], text_columns: int = 1) -> str:
     "`rows` in columns, the first few aligned left and the others right."
     cells = [[str(cell) for cell in row] for row in rows]
@@ -40,7 +40,7 @@ def format_table(rows: Sequence[Sequence[object]], text_columns: int = 1) -> str
         for row in cells
     )
 
-# %% ../../nbs/53_report.ipynb #7838ae77
+# %% ../../nbs/53_report.ipynb #07d99b3b
 _TITLES = {
     "scenario_1": "role AP, scenario 1",
     "scenario_2": "role AP, scenario 2",
@@ -50,7 +50,7 @@ _TITLES = {
     "known_object": "Known-Object",
 }
 
-# %% ../../nbs/53_report.ipynb #8d85f301
+# %% ../../nbs/53_report.ipynb #475e4e56
 @dataclass(frozen=True, eq=False, repr=False)
 class Report:
     "The results of some predictions on some labels."
@@ -98,7 +98,7 @@ class Report:
     def __repr__(self) -> str:
         return self.summary()
 
-# %% ../../nbs/53_report.ipynb #15b8d425
+# %% ../../nbs/53_report.ipynb #7dacaf12
 def _only(predictions: Predictions, labels: Labels) -> Predictions:
     "Aligned `predictions` without the images that `labels` lack, and aligned with those."
     rows = {sample.name: row for row, sample in enumerate(labels.samples)}
@@ -106,7 +106,7 @@ def _only(predictions: Predictions, labels: Labels) -> Predictions:
     agents = None if predictions.agents is None else _only(predictions.agents, labels)
     return replace(predictions, images=list(rows), image_ids=image_ids, agents=agents)[image_ids >= 0]
 
-# %% ../../nbs/53_report.ipynb #450e7ffb
+# %% ../../nbs/53_report.ipynb #a7d32bbf
 def evaluate(
     labels: Labels,
     predictions: Predictions | Mapping[str, Interactions],  # or each image's triplets under its name
@@ -117,6 +117,7 @@ def evaluate(
     "Score `predictions` against `labels`."
     if not isinstance(predictions, Predictions):
         predictions = check_predictions(Predictions.of(predictions))
+    labels = hardened(labels)
     if not any(len(sample.links) for sample in labels.samples):
         raise InputError(f"{labels.source}: has no labelled interaction to score against")
     predictions = align(predictions, labels)
@@ -131,7 +132,7 @@ def evaluate(
         results = score_pairs(labels, truth, predictions, pairs_only, training)
     return Report(results, labels, truth, predictions)
 
-# %% ../../nbs/53_report.ipynb #9ce161bf
+# %% ../../nbs/53_report.ipynb #5819aa4e
 def sloppy_predictions(labels: Labels, seed: int = 0) -> dict[str, Interactions]:
     "Made-up predictions with every kind of mistake, for examples and tests."
     rng, vocabulary, found = np.random.default_rng(seed), labels.vocabulary, {}
@@ -144,7 +145,7 @@ def sloppy_predictions(labels: Labels, seed: int = 0) -> dict[str, Interactions]
         found[sample.name] = link(vocabulary, replace(sample.detections, boxes=shaken), links, rng.random(len(links)))
     return found
 
-# %% ../../nbs/53_report.ipynb #b238c211
+# %% ../../nbs/53_report.ipynb #bacaeb79
 def class_table(report: Report) -> str:
     "Each class's number of labels, its AP in each setting that has it, and the recall that it ends at."
     main = report.main
@@ -156,11 +157,11 @@ def class_table(report: Report) -> str:
     ]
     return format_table([["class", "labels", *results, "recall"], *rows])
 
-# %% ../../nbs/53_report.ipynb #bea057bc
+# %% ../../nbs/53_report.ipynb #44542376
 def _plain(value: float) -> float | None:
     return None if math.isnan(value) else float(value)
 
-# %% ../../nbs/53_report.ipynb #50c204bd
+# %% ../../nbs/53_report.ipynb #2f186c74
 def report_json(report: Report) -> dict[str, Any]:
     "`report` as plain dictionaries and lists."
     content: dict[str, Any] = {}
@@ -177,7 +178,7 @@ def report_json(report: Report) -> dict[str, Any]:
         content |= {"classes": list(default.names), "num_pairs": default.label_counts.tolist()}
     return content | {"left_out": report.left_out, "notes": report.notes}
 
-# %% ../../nbs/53_report.ipynb #f0a2dbb4
+# %% ../../nbs/53_report.ipynb #da127cdd
 class Evaluator:
     "Scores predictions that arrive in batches."
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['distinct_people', 'verb_ids', 'score_roles']
 
-# %% ../../nbs/51_vcoco_scores.ipynb #d87b05a7
+# %% ../../nbs/51_vcoco_scores.ipynb #66b18e58
 from dataclasses import replace
 
 import numpy as np
@@ -17,17 +17,17 @@ from ..data.predictions import Predictions
 from ..data.vcoco import official_boxes, role_verbs
 from .matching import Result, Truth, assign, rank
 
-# %% ../../nbs/51_vcoco_scores.ipynb #783b3310
+# %% ../../nbs/51_vcoco_scores.ipynb #0900ebb5
 def _inclusive(boxes: Floats) -> Floats:
     return (boxes - np.array([0, 0, 1, 1])).astype(np.float32)
 
-# %% ../../nbs/51_vcoco_scores.ipynb #376558d2
+# %% ../../nbs/51_vcoco_scores.ipynb #7868eb86
 def _true_boxes(labels: Labels, truth: Truth) -> Floats:
     "The boxes of `truth`, clipped where the image's size is known, and with NaN in row -1."
     sizes = np.array([sample.size or (np.inf, np.inf) for sample in labels.samples])
     return np.vstack([official_boxes(truth.boxes, sizes[truth.box_images]), np.full(4, np.nan)]).astype(np.float32)
 
-# %% ../../nbs/51_vcoco_scores.ipynb #4d58b9dd
+# %% ../../nbs/51_vcoco_scores.ipynb #4de58fac
 def distinct_people(predictions: Predictions) -> tuple[Ints, Ints]:
     "One row for each distinct image and human box, and each row's position among those."
     keys = np.column_stack([predictions.image_ids, predictions.found.human_boxes])
@@ -37,7 +37,7 @@ def distinct_people(predictions: Predictions) -> tuple[Ints, Ints]:
     people[order] = np.cumsum(is_new) - 1
     return order[is_new], people
 
-# %% ../../nbs/51_vcoco_scores.ipynb #bc66f01b
+# %% ../../nbs/51_vcoco_scores.ipynb #6942c2e2
 def _assign_people(predictions: Predictions, truth: Truth, boxes: Floats) -> tuple[Ints, Flags, Ints]:
     "For each prediction: the true person at IoU ≥ 0.5 or -1, whether it is discarded, and its number as a person."
     firsts, numbers = distinct_people(predictions)
@@ -54,7 +54,7 @@ def _assign_people(predictions: Predictions, truth: Truth, boxes: Floats) -> tup
         numbers,
     )
 
-# %% ../../nbs/51_vcoco_scores.ipynb #e06b844e
+# %% ../../nbs/51_vcoco_scores.ipynb #dd277cad
 def _role_claims(
     predictions: Predictions, person: Ints, truth: Truth, boxes: Floats, usable: Flags, lenient: bool
 ) -> Ints:
@@ -71,7 +71,7 @@ def _role_claims(
     )
     return np.where(most >= 0.5, np.append(links, -1)[best], -1)
 
-# %% ../../nbs/51_vcoco_scores.ipynb #bac6dfc5
+# %% ../../nbs/51_vcoco_scores.ipynb #e0752247
 def _role_results(
     predictions: Predictions, truth: Truth, boxes: Floats, person: Ints, discarded: Flags, pairs_only: bool
 ) -> dict[str, Result]:
@@ -90,13 +90,13 @@ def _role_results(
         results[name] = Result(names, replace(ranking, claims=claims[ranking.rows]), "all-point", groups)
     return results
 
-# %% ../../nbs/51_vcoco_scores.ipynb #f571b5f8
+# %% ../../nbs/51_vcoco_scores.ipynb #0e25da7b
 def verb_ids(vocabulary: Vocabulary) -> Ints:
     "For each action, the position of its verb among the verbs."
     verbs = list(role_verbs(vocabulary))
     return np.array([verbs.index(action.verb) for action in vocabulary.actions], dtype=np.int64)
 
-# %% ../../nbs/51_vcoco_scores.ipynb #7045f11b
+# %% ../../nbs/51_vcoco_scores.ipynb #ef5fea7d
 def _agent_result(predictions: Predictions, truth: Truth, person: Ints, discarded: Flags, numbers: Ints) -> Result:
     names, verb_of = list(role_verbs(truth.found.vocabulary)), verb_ids(truth.found.vocabulary)
     verbs, true_verbs = verb_of[predictions.found.action_ids], verb_of[truth.links[:, 1]]
@@ -108,11 +108,11 @@ def _agent_result(predictions: Predictions, truth: Truth, person: Ints, discarde
     firsts = np.unique(numbers[ranking.rows] * len(names) + ranking.classes, return_index=True)[1]
     return Result(names, ranking.keep(np.sort(firsts)), "all-point", {f"mean_{len(names)}": np.ones(len(names), bool)})
 
-# %% ../../nbs/51_vcoco_scores.ipynb #e3141f2d
+# %% ../../nbs/51_vcoco_scores.ipynb #9d545d6b
 def _float32_scores(predictions: Predictions) -> Predictions:
     return replace(predictions, found=replace(predictions.found, scores=predictions.found.scores.astype(np.float32)))
 
-# %% ../../nbs/51_vcoco_scores.ipynb #622c2996
+# %% ../../nbs/51_vcoco_scores.ipynb #bdb9e6d5
 def score_roles(labels: Labels, truth: Truth, predictions: Predictions, pairs_only: bool = False) -> dict[str, Result]:
     "V-COCO's results for `predictions`, which `align` has matched to `labels`."
     boxes, predictions = _true_boxes(labels, truth), _float32_scores(predictions)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Neck', 'PretrainedBackbone']
 
-# %% ../../nbs/32_backbones.ipynb #c8196b24
+# %% ../../nbs/32_backbones.ipynb #dd04661d
 import math
 from collections.abc import Sequence
 from typing import Self, cast
@@ -17,7 +17,7 @@ from ..core.files import InputError
 from .hourglass import HOURGLASSES, ConvBlock
 from .points import STRIDE
 
-# %% ../../nbs/32_backbones.ipynb #579d6f0c
+# %% ../../nbs/32_backbones.ipynb #c4aaa572
 class Neck(nn.Module):
     "Feature maps with `channels`, finest first, to one map of `width` channels."
 
@@ -38,7 +38,7 @@ class Neck(nn.Module):
                 x = F.interpolate(x, maps[level - 1].shape[2:], mode="bilinear")
         return cast(Tensor, x)
 
-# %% ../../nbs/32_backbones.ipynb #f7cf429e
+# %% ../../nbs/32_backbones.ipynb #1d16522d
 class PretrainedBackbone(nn.Module):
     "A timm network with a neck: images to one feature map of stride 4."
 

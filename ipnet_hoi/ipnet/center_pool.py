@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['cross_maxima', 'CenterPool']
 
-# %% ../../nbs/33_center_pool.ipynb #52217cc0
+# %% ../../nbs/33_center_pool.ipynb #ed544b1d
 from torch import Tensor, nn
 
 from .hourglass import ConvBlock
 
-# %% ../../nbs/33_center_pool.ipynb #98b2329f
+# %% ../../nbs/33_center_pool.ipynb #5a6b9b6a
 def cross_maxima(columns: Tensor, rows: Tensor) -> Tensor:
     "At each cell, the maximum of its column in `columns` plus the maximum of its row in `rows`."
     return columns.amax(dim=-2, keepdim=True) + rows.amax(dim=-1, keepdim=True)
 
-# %% ../../nbs/33_center_pool.ipynb #18ef63f1
+# %% ../../nbs/33_center_pool.ipynb #c2a87d31
 class CenterPool(nn.Module):
     "Cross maxima as a residual block."
 

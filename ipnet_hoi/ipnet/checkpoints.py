@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RELEASE', 'RELEASE_ACTIONS', 'read_checkpoint', 'our_name', 'load_exactly', 'load_centernet', 'import_release']
 
-# %% ../../nbs/40_checkpoints.ipynb #39702f62
+# %% ../../nbs/40_checkpoints.ipynb #429d2aa0
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,7 +19,7 @@ from ..core.vocabulary import load_vocabulary
 from .grouping import GROUPINGS
 from .model import IPNet, IPNetConfig
 
-# %% ../../nbs/40_checkpoints.ipynb #69fbd56b
+# %% ../../nbs/40_checkpoints.ipynb #7283eae5
 def read_checkpoint(path: Path) -> dict[str, Tensor]:
     "The tensors in a `.pth` file, without the `module.` that multi-GPU training puts before their names."
     try:
@@ -33,7 +33,7 @@ def read_checkpoint(path: Path) -> dict[str, Tensor]:
         raise InputError(f"{path}: expected a dictionary of tensors under 'state_dict'")
     return {str(name).removeprefix("module."): value for name, value in tensors.items()}
 
-# %% ../../nbs/40_checkpoints.ipynb #210a18e8
+# %% ../../nbs/40_checkpoints.ipynb #90726dc0
 _RENAMES = [
     (r"^ct_cnvs\.(\d)\.p1_conv1\.", r"heads.\1.pool.columns."),
     (r"^ct_cnvs\.(\d)\.p2_conv1\.", r"heads.\1.pool.rows."),
@@ -60,14 +60,14 @@ _RENAMES = [
     (r"\.(skip|before|after)\.1\.", r".\1.bn."),
 ]
 
-# %% ../../nbs/40_checkpoints.ipynb #2dcd7afe
+# %% ../../nbs/40_checkpoints.ipynb #6dfa0ee2
 def our_name(name: str) -> str:
     "What we call the tensor that the authors and CenterNet call `name`."
     for pattern, replacement in _RENAMES:
         name = re.sub(pattern, replacement, name)
     return name
 
-# %% ../../nbs/40_checkpoints.ipynb #199e828c
+# %% ../../nbs/40_checkpoints.ipynb #f8a28c32
 def load_exactly(module: nn.Module, tensors: Mapping[str, Tensor], source: object) -> None:
     "Give `module` all its weights from `tensors`, or none."
     own = module.state_dict()
@@ -82,7 +82,7 @@ def load_exactly(module: nn.Module, tensors: Mapping[str, Tensor], source: objec
         raise InputError(f"{source}: the weights do not fit the model ({'; '.join(found)})")
     module.load_state_dict(tensors)
 
-# %% ../../nbs/40_checkpoints.ipynb #c243df9c
+# %% ../../nbs/40_checkpoints.ipynb #d59e0b1e
 def load_centernet(model: IPNet, path: Path) -> None:
     "Give the backbone of `model` the weights of a CenterNet checkpoint."
     renamed = {our_name(name): value for name, value in read_checkpoint(path).items()}
@@ -90,7 +90,7 @@ def load_centernet(model: IPNet, path: Path) -> None:
     load_exactly(model.backbone, body, path)
     model.config = replace(model.config, bgr="heads.0.points.out.weight" not in renamed)  # the release feeds red first
 
-# %% ../../nbs/40_checkpoints.ipynb #63440a24
+# %% ../../nbs/40_checkpoints.ipynb #3c6b493d
 RELEASE = IPNetConfig(
     hidden_heads=True,
     whole_vectors=True,
@@ -104,7 +104,7 @@ RELEASE_ACTIONS = """surf_instr ski_instr cut_instr walk cut_obj ride_instr talk
     look_obj hit_instr hit_obj snowboard_instr run point_instr read_obj hold_obj skateboard_instr stand
     catch_obj""".split()
 
-# %% ../../nbs/40_checkpoints.ipynb #9b7844ca
+# %% ../../nbs/40_checkpoints.ipynb #ac4dacfa
 def import_release(path: Path, config: IPNetConfig = RELEASE) -> IPNet:
     "The IP-Net in the authors' V-COCO checkpoint."
     tensors, vcoco = {our_name(name): value for name, value in read_checkpoint(path).items()}, load_vocabulary("vcoco")

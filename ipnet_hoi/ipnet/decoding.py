@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['keep_peaks', 'decode', 'framed_rows', 'perfect_points', 'average_flipped']
 
-# %% ../../nbs/36_decoding.ipynb #17a01d2a
+# %% ../../nbs/36_decoding.ipynb #267057eb
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ from ..core.images import Frame
 from ..core.records import Interactions
 from .points import STRIDE, Points, draw_heatmaps, draw_vectors, interaction_points, point_rows
 
-# %% ../../nbs/36_decoding.ipynb #436035da
+# %% ../../nbs/36_decoding.ipynb #11986e6c
 def keep_peaks(heat: Tensor) -> Tensor:
     "`heat` (..., height, width) with zero wherever a neighbour is higher."
     padded = F.pad(heat, (1, 1, 1, 1))
@@ -26,7 +26,7 @@ def keep_peaks(heat: Tensor) -> Tensor:
     around = torch.maximum(torch.maximum(across[..., :-2, :], across[..., 2:, :]), across[..., 1:-1, :])
     return heat * (heat == around)
 
-# %% ../../nbs/36_decoding.ipynb #cb3dcd13
+# %% ../../nbs/36_decoding.ipynb #72cbb322
 def decode(
     heat: Tensor,  # (batch, actions, cells, cells) probabilities
     vectors: Tensor,  # (batch, 2, cells, cells) in cells
@@ -46,7 +46,7 @@ def decode(
         decoded.append(Points(positions, length * STRIDE / frame.scale, action, score.astype(np.float64))[score > 0])
     return decoded
 
-# %% ../../nbs/36_decoding.ipynb #6f44cc94
+# %% ../../nbs/36_decoding.ipynb #d694062e
 def framed_rows(found: Interactions, frame: Frame) -> Tensor:
     "The point rows of `found` once its image lies in `frame`."
     moved = replace(
@@ -54,13 +54,13 @@ def framed_rows(found: Interactions, frame: Frame) -> Tensor:
     )
     return point_rows(interaction_points(moved), frame.side)
 
-# %% ../../nbs/36_decoding.ipynb #5a7f961a
+# %% ../../nbs/36_decoding.ipynb #65f517cc
 def perfect_points(truth: Interactions, frame: Frame) -> Points:
     "What decoding would get from a network that output exactly its targets."
     rows, cells = framed_rows(truth, frame)[None], frame.side // STRIDE
     return decode(draw_heatmaps(rows, len(truth.vocabulary.actions), cells), draw_vectors(rows, cells), [frame])[0]
 
-# %% ../../nbs/36_decoding.ipynb #2c8e6d1f
+# %% ../../nbs/36_decoding.ipynb #9f68e1d6
 def average_flipped(maps: Tensor) -> Tensor:
     "`maps` of a batch followed by its mirror images, averaged into maps of the batch."
     plain, mirrored = maps.chunk(2)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GROUPINGS', 'reference_boxes', 'touches', 'corner_distance', 'angle', 'distance_ratio', 'misfit', 'Grouping', 'group']
 
-# %% ../../nbs/38_grouping.ipynb #91f2aba9
+# %% ../../nbs/38_grouping.ipynb #038be8a7
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,19 +18,19 @@ from .points import Points
 from .thresholds import threshold_table
 from ..model import count_classes
 
-# %% ../../nbs/38_grouping.ipynb #f12b0f04
+# %% ../../nbs/38_grouping.ipynb #df680994
 def reference_boxes(humans: Floats, objects: Floats) -> Floats:
     "The box spanned by the centres of each person and each object: (people, objects, 4)."
     human, thing = centres(humans)[:, None], centres(objects)
     return np.concatenate([np.minimum(human, thing), np.maximum(human, thing)], axis=-1)
 
-# %% ../../nbs/38_grouping.ipynb #3444cd2f
+# %% ../../nbs/38_grouping.ipynb #71650cbe
 def touches(points: Points, humans: Floats, objects: Floats) -> Flags:
     "Whether each interaction box overlaps both the person and the object."
     boxes = points.boxes[:, None]
     return (iou(boxes, humans, inclusive=True) > 0)[:, :, None] & (iou(boxes, objects, inclusive=True) > 0)[:, None]
 
-# %% ../../nbs/38_grouping.ipynb #213469a6
+# %% ../../nbs/38_grouping.ipynb #9abf3dba
 def corner_distance(points: Points, humans: Floats, objects: Floats) -> Floats:
     "The largest of the four distances between corners of the interaction box and of the reference box."
     left, top, right, bottom = np.abs(
@@ -38,32 +38,32 @@ def corner_distance(points: Points, humans: Floats, objects: Floats) -> Floats:
     )
     return np.sqrt(np.maximum(left, right) ** 2 + np.maximum(top, bottom) ** 2)
 
-# %% ../../nbs/38_grouping.ipynb #c4a35d28
+# %% ../../nbs/38_grouping.ipynb #2ef380f9
 def _arms(points: Points, humans: Floats, objects: Floats) -> tuple[Any, Any]:
     "From each point to each person and to each object, as complex numbers."
     point, human, thing = (xy[:, 0] + 1j * xy[:, 1] for xy in (points.positions, centres(humans), centres(objects)))
     return (human - point[:, None])[:, :, None], (thing - point[:, None])[:, None]
 
-# %% ../../nbs/38_grouping.ipynb #c17add07
+# %% ../../nbs/38_grouping.ipynb #bb8e8598
 def angle(points: Points, humans: Floats, objects: Floats) -> Floats:
     "The angle at the point between person and object, in degrees; 180 where it has none."
     to_human, to_object = _arms(points, humans, objects)
     turn = to_human * to_object.conj()
     return np.where(turn == 0, 180, np.abs(np.angle(turn, deg=True)))
 
-# %% ../../nbs/38_grouping.ipynb #a01c990d
+# %% ../../nbs/38_grouping.ipynb #39952864
 def distance_ratio(points: Points, humans: Floats, objects: Floats) -> Floats:
     "The longer of the point's distances to person and object over the shorter."
     to_human, to_object = (np.abs(arm) + 1e-9 for arm in _arms(points, humans, objects))
     return np.maximum(to_human, to_object) / np.minimum(to_human, to_object)
 
-# %% ../../nbs/38_grouping.ipynb #929e72a6
+# %% ../../nbs/38_grouping.ipynb #e389b9e5
 def misfit(points: Points, humans: Floats, objects: Floats) -> Floats:
     "The corner distance as a fraction of the diagonal of the box around the pair."
     both = np.maximum(humans[:, None, 2:], objects[:, 2:]) - np.minimum(humans[:, None, :2], objects[:, :2])
     return corner_distance(points, humans, objects) / np.maximum(np.linalg.norm(both, axis=-1), 1e-9)
 
-# %% ../../nbs/38_grouping.ipynb #1d9897d4
+# %% ../../nbs/38_grouping.ipynb #402b0e0c
 @dataclass(frozen=True)
 class Grouping:
     "How points find their boxes. With `best_fit` off, every pair that passes the filters is reported."
@@ -82,7 +82,7 @@ class Grouping:
     object_threshold: float = 0.1
     stretch_scores: bool = False  # the release maps each detection score s to 6 / (1 + exp(6 - 7s))
 
-# %% ../../nbs/38_grouping.ipynb #525cca97
+# %% ../../nbs/38_grouping.ipynb #f37c560e
 GROUPINGS = {
     "angle": Grouping(best_fit=False, min_angle=150),
     "angle+ratio": Grouping(best_fit=False, min_angle=150, max_ratio=1.5),
@@ -95,7 +95,7 @@ GROUPINGS = {
     "best-fit": Grouping(),
 }
 
-# %% ../../nbs/38_grouping.ipynb #e5404063
+# %% ../../nbs/38_grouping.ipynb #6b5696d8
 def _pair_misfit(points: Points, humans: Floats, objects: Floats, settings: Grouping, unit: float) -> Floats:
     "How badly each pair suits each point: infinite where a filter refuses it."
     passes = np.ones((len(points), len(humans), len(objects)), dtype=bool)
@@ -109,7 +109,7 @@ def _pair_misfit(points: Points, humans: Floats, objects: Floats, settings: Grou
         passes &= corner_distance(points, humans, objects) < settings.max_corner * unit
     return np.where(passes, misfit(points, humans, objects) if settings.best_fit else 0, np.inf)
 
-# %% ../../nbs/38_grouping.ipynb #b514058a
+# %% ../../nbs/38_grouping.ipynb #ea0a6db9
 def _alone_misfit(points: Points, humans: Floats, takes_object: Flags, settings: Grouping, unit: float) -> Floats:
     "How badly each person alone suits each point: (points, people)."
     distance = np.linalg.norm(points.positions[:, None] - centres(humans), axis=-1)
@@ -117,7 +117,7 @@ def _alone_misfit(points: Points, humans: Floats, takes_object: Flags, settings:
         return distance / np.maximum(np.linalg.norm(sides(humans), axis=-1), 1e-9)
     return np.where((distance < settings.max_alone * unit) & ~takes_object[:, None], 0, np.inf)
 
-# %% ../../nbs/38_grouping.ipynb #09a472ca
+# %% ../../nbs/38_grouping.ipynb #98145978
 def _choose(scores: Floats, misfits: Floats, takes_object: Flags, settings: Grouping) -> Floats:
     "`scores` (points, people, objects + 1) with only each point's best candidates left."
     claims = scores / (misfits**2 + settings.slack**2)
@@ -125,7 +125,7 @@ def _choose(scores: Floats, misfits: Floats, takes_object: Flags, settings: Grou
     best = claims >= claims.max(axis=(1, 2), keepdims=True) * (1 - 1e-9)
     return scores * best / best.sum(axis=(1, 2), keepdims=True) / (1 + (misfits / settings.tolerance) ** 2)
 
-# %% ../../nbs/38_grouping.ipynb #fab6aa26
+# %% ../../nbs/38_grouping.ipynb #5eeeda08
 def _link_points(
     points: Points, found: Detections, vocabulary: Vocabulary, thresholds: Floats, settings: Grouping, unit: float
 ) -> tuple[Ints, Floats]:
@@ -146,7 +146,7 @@ def _link_points(
     point, human, thing = scores.nonzero()
     return np.column_stack([humans[human], points.action_ids[point], objects[thing]]), scores[point, human, thing]
 
-# %% ../../nbs/38_grouping.ipynb #d2c7a485
+# %% ../../nbs/38_grouping.ipynb #b7d9e8b8
 def group(
     points: Points,
     detections: Detections,

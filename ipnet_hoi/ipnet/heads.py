@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Head', 'Heads']
 
-# %% ../../nbs/34_heads.ipynb #5dae633b
+# %% ../../nbs/34_heads.ipynb #3c571811
 from typing import cast
 
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .center_pool import CenterPool
 
-# %% ../../nbs/34_heads.ipynb #330348c7
+# %% ../../nbs/34_heads.ipynb #e60b877d
 class Head(nn.Module):
     "Features to `outputs` maps that start near `bias`."
 
@@ -29,7 +29,7 @@ class Head(nn.Module):
         with torch.autocast(x.device.type, enabled=False):
             return self.out(x.to(self.out.weight.dtype))
 
-# %% ../../nbs/34_heads.ipynb #a1ae9138
+# %% ../../nbs/34_heads.ipynb #24546ea4
 class Heads(nn.Module):
     "What follows one stack: center-pool if wanted, then point logits and vectors."
 

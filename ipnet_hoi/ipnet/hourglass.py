@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HOURGLASSES', 'ConvBlock', 'Residual', 'Hourglass', 'HourglassShape', 'StackLink', 'StackedHourglass']
 
-# %% ../../nbs/31_hourglass.ipynb #97f250dd
+# %% ../../nbs/31_hourglass.ipynb #71331fc5
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from .points import STRIDE
 
-# %% ../../nbs/31_hourglass.ipynb #25a8dc5c
+# %% ../../nbs/31_hourglass.ipynb #fdbb14dd
 class ConvBlock(nn.Module):
     "Convolution, batch norm and, unless turned off, ReLU."
 
@@ -29,7 +29,7 @@ class ConvBlock(nn.Module):
         x = self.bn(self.conv(x))
         return x.relu_() if self.relu else x
 
-# %% ../../nbs/31_hourglass.ipynb #44e2e7b1
+# %% ../../nbs/31_hourglass.ipynb #d7eae34e
 class Residual(nn.Module):
     "Two convolutions added to their input, which is reshaped to fit where it must be."
 
@@ -43,12 +43,12 @@ class Residual(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return (self.second(self.first(x)) + self.skip(x)).relu_()
 
-# %% ../../nbs/31_hourglass.ipynb #2b71e7b9
+# %% ../../nbs/31_hourglass.ipynb #6e15643e
 def _residuals(widths: Sequence[int], stride: int = 1) -> nn.Sequential:
     "Residuals from each of `widths` to the next; only the first has `stride`."
     return nn.Sequential(*(Residual(a, b, stride if n == 0 else 1) for n, (a, b) in enumerate(pairwise(widths))))
 
-# %% ../../nbs/31_hourglass.ipynb #85130d70
+# %% ../../nbs/31_hourglass.ipynb #8d39dd61
 class Hourglass(nn.Module):
     "Nested levels of `widths`, the last of which is the core's."
 
@@ -63,7 +63,7 @@ class Hourglass(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.keep(x) + F.interpolate(self.up(self.inner(self.down(x))), scale_factor=2.0)
 
-# %% ../../nbs/31_hourglass.ipynb #4c600254
+# %% ../../nbs/31_hourglass.ipynb #9b486c95
 @dataclass(frozen=True)
 class HourglassShape:
     stem: int
@@ -84,7 +84,7 @@ HOURGLASSES = {
     "hourglass-tiny": HourglassShape(16, (24, 32, 32), depth=1, stacks=1),
 }
 
-# %% ../../nbs/31_hourglass.ipynb #792266a3
+# %% ../../nbs/31_hourglass.ipynb #e033ae18
 class StackLink(nn.Module):
     "Makes the next hourglass's input from the last one's input and output."
 
@@ -97,7 +97,7 @@ class StackLink(nn.Module):
     def forward(self, before: Tensor, after: Tensor) -> Tensor:
         return self.mix((self.before(before) + self.after(after)).relu_())
 
-# %% ../../nbs/31_hourglass.ipynb #7450c996
+# %% ../../nbs/31_hourglass.ipynb #5118cc66
 class StackedHourglass(nn.Module):
     "Images to one feature map of stride 4 per stack."
 

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['focal_loss', 'vector_loss', 'ipnet_loss']
 
-# %% ../../nbs/35_losses.ipynb #db3db5ea
+# %% ../../nbs/35_losses.ipynb #db444349
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .points import draw_heatmaps, vector_targets
 
-# %% ../../nbs/35_losses.ipynb #644caeb1
+# %% ../../nbs/35_losses.ipynb #3280246c
 def focal_loss(logits: Tensor, heat: Tensor) -> Tensor:
     "The point loss of each image. Both arguments are (batch, actions, height, width)."
     is_point = heat == 1
@@ -21,14 +21,14 @@ def focal_loss(logits: Tensor, heat: Tensor) -> Tensor:
     cost = weight * wrongness.sigmoid().square() * F.softplus(wrongness)
     return cost.sum(dim=(1, 2, 3)) / is_point.sum(dim=(1, 2, 3)).clamp(min=1)
 
-# %% ../../nbs/35_losses.ipynb #5d80f99b
+# %% ../../nbs/35_losses.ipynb #3c627842
 def vector_loss(vectors: Tensor, rows: Tensor) -> Tensor:
     "The vector loss of each image, from maps (batch, 2, cells, cells) and point rows."
     places, targets, counts = vector_targets(rows, vectors.shape[-1])
     predicted = vectors.flatten(2).gather(2, places[:, None].expand(-1, 2, -1)).mT.float()
     return ((predicted - targets).abs().sum(dim=2) * counts).sum(dim=1) / counts.sum(dim=1).clamp(min=1)
 
-# %% ../../nbs/35_losses.ipynb #769e54de
+# %% ../../nbs/35_losses.ipynb #7044f4e0
 def ipnet_loss(
     logits: Tensor,  # (batch, stacks, actions, cells, cells)
     vectors: Tensor,  # (batch, stacks, 2, cells, cells)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['IPNetConfig', 'IPNet']
 
-# %% ../../nbs/39_ipnet.ipynb #398eb4e8
+# %% ../../nbs/39_ipnet.ipynb #3b274f54
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -28,7 +28,7 @@ from .points import Points
 from .thresholds import threshold_table
 from ..model import Batch, HOIModel
 
-# %% ../../nbs/39_ipnet.ipynb #91a56a71
+# %% ../../nbs/39_ipnet.ipynb #32b55add
 @dataclass(frozen=True)
 class IPNetConfig:
     "Everything about an IP-Net but its vocabulary and weights."
@@ -51,7 +51,7 @@ class IPNetConfig:
     grouping: Grouping = GROUPINGS["best-fit"]
     threshold: float = 0.2  # the lowest triplet score that is shown by default
 
-# %% ../../nbs/39_ipnet.ipynb #f8e77792
+# %% ../../nbs/39_ipnet.ipynb #3d71a9fe
 def _backbone(config: IPNetConfig, pretrained: bool) -> StackedHourglass | PretrainedBackbone:
     backbone: StackedHourglass | PretrainedBackbone
     if config.backbone in HOURGLASSES:
@@ -65,7 +65,7 @@ def _backbone(config: IPNetConfig, pretrained: bool) -> StackedHourglass | Pretr
         )
     return backbone
 
-# %% ../../nbs/39_ipnet.ipynb #69fc35a9
+# %% ../../nbs/39_ipnet.ipynb #2077c97f
 class IPNet(HOIModel):
     "Interaction points and vectors from pixels, grouped with the detections."
 

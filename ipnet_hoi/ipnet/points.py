@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STRIDE', 'Points', 'interaction_points', 'point_rows', 'draw_heatmaps', 'vector_targets', 'draw_vectors']
 
-# %% ../../nbs/30_points.ipynb #e8059f76
+# %% ../../nbs/30_points.ipynb #95d9ed8f
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ from torch import Tensor
 from ..core.boxes import Floats, Ints, centres
 from ..core.records import Interactions
 
-# %% ../../nbs/30_points.ipynb #86f9b8d7
+# %% ../../nbs/30_points.ipynb #ba9f451e
 @dataclass(frozen=True, eq=False)
 class Points:
     "The interaction points of one image."
@@ -38,7 +38,7 @@ class Points:
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
         return type(self)(self.positions[rows], self.vectors[rows], self.action_ids[rows], self.scores[rows])
 
-# %% ../../nbs/30_points.ipynb #2fa71a01
+# %% ../../nbs/30_points.ipynb #5fe99158
 def interaction_points(found: Interactions) -> Points:
     "The point and vector of each triplet."
     human, thing = centres(found.human_boxes), centres(found.object_boxes)
@@ -48,13 +48,13 @@ def interaction_points(found: Interactions) -> Points:
 # %% ../../nbs/30_points.ipynb #05b7fc87
 STRIDE = 4
 
-# %% ../../nbs/30_points.ipynb #01cc2a5e
+# %% ../../nbs/30_points.ipynb #45f4e2f6
 def point_rows(points: Points, side: int) -> Tensor:
     "`points` in a square of `side` pixels as rows of action id, column, row, and the vector in cells."
     cells = np.floor(points.positions / STRIDE).clip(0, side // STRIDE - 1)
     return torch.from_numpy(np.column_stack([points.action_ids, cells, points.vectors / STRIDE])).float()
 
-# %% ../../nbs/30_points.ipynb #a8b7ed0e
+# %% ../../nbs/30_points.ipynb #95d46b28
 def draw_heatmaps(
     rows: Tensor,  # (batch, points, 5) from `point_rows`, padded with -1
     actions: int,
@@ -73,13 +73,13 @@ def draw_heatmaps(
         -1, actions, cells, cells
     )
 
-# %% ../../nbs/30_points.ipynb #5724036d
+# %% ../../nbs/30_points.ipynb #df06e7d8
 def vector_targets(rows: Tensor, cells: int) -> tuple[Tensor, Tensor, Tensor]:
     "For each of `rows`: its index in a flattened map, its vector, and whether it has one."
     counts = (rows[..., 0] >= 0) & ~rows[..., 3].isnan()
     return (rows[..., 2].long() * cells + rows[..., 1].long()) * counts, rows[..., 3:].nan_to_num(), counts
 
-# %% ../../nbs/30_points.ipynb #77a2126b
+# %% ../../nbs/30_points.ipynb #e3435545
 def draw_vectors(rows: Tensor, cells: int) -> Tensor:
     "The vector maps (batch, 2, cells, cells) of a network that makes no mistake."
     places, vectors, counts = vector_targets(rows, cells)

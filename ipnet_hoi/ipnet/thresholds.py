@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['dynamic_threshold', 'threshold_table']
 
-# %% ../../nbs/37_thresholds.ipynb #e6f2a312
+# %% ../../nbs/37_thresholds.ipynb #6fcb622a
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -13,12 +13,12 @@ from ..core.boxes import Floats, Ints
 from ..core.vocabulary import Vocabulary
 from ..model import possible_classes
 
-# %% ../../nbs/37_thresholds.ipynb #19d26214
+# %% ../../nbs/37_thresholds.ipynb #d6adf178
 def dynamic_threshold(counts: ArrayLike, rare: float = 0.01, common: float = 0.05) -> Floats:
     "The lowest point score that counts, for classes with `counts` training examples."
     return np.interp(np.log10(np.maximum(counts, 1)), [1, 3], [rare, common])
 
-# %% ../../nbs/37_thresholds.ipynb #0e9332d6
+# %% ../../nbs/37_thresholds.ipynb #1d2685c3
 def threshold_table(vocabulary: Vocabulary, counts: Ints, rare: float = 0.01, common: float = 0.05) -> Floats:
     "The threshold of each action with each object, or with none in the last column."
     of_class = counts.sum(axis=1, keepdims=True) if vocabulary.has_roles else counts

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Examples', 'Order', 'batches']
 
-# %% ../../nbs/62_batches.ipynb #5febb162
+# %% ../../nbs/62_batches.ipynb #2df8d6fe
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from ..core.records import Sample
 from ..model import Batch, HOIModel, collate
 from .recipes import Schedule
 
-# %% ../../nbs/62_batches.ipynb #fe0d4320
+# %% ../../nbs/62_batches.ipynb #a432c4e8
 class Examples(Dataset[tuple[Batch, Batch]]):
     "A model's training examples, indexed by a sample's position and a seed."
 
@@ -31,7 +31,7 @@ class Examples(Dataset[tuple[Batch, Batch]]):
         inputs, targets = self.example(self.samples[position], self.variation, seed)
         return inputs, {"position": torch.tensor([position]), **targets}
 
-# %% ../../nbs/62_batches.ipynb #6b2ab033
+# %% ../../nbs/62_batches.ipynb #6813d0c2
 @dataclass
 class Order:
     "The micro-batches of one epoch, as keys for `Examples`."
@@ -57,11 +57,11 @@ class Order:
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
-# %% ../../nbs/62_batches.ipynb #434266c5
+# %% ../../nbs/62_batches.ipynb #1dd45363
 def _collate_pairs(pairs: Sequence[tuple[Batch, Batch]]) -> tuple[Batch, Batch]:
     return collate([inputs for inputs, _ in pairs]), collate([targets for _, targets in pairs])
 
-# %% ../../nbs/62_batches.ipynb #dc6e426b
+# %% ../../nbs/62_batches.ipynb #cadf7691
 def batches(
     model: HOIModel, samples: Sequence[Sample], schedule: Schedule, variation: Any = None, shuffle: bool = False
 ) -> DataLoader[Any]:

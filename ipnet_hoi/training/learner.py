@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SeedEpoch', 'Diverged', 'StopAtNaN', 'MeanAP', 'KeepRun', 'Progress', 'make_learner']
 
-# %% ../../nbs/64_learner.ipynb #eab07a68
+# %% ../../nbs/64_learner.ipynb #0b8037f3
 import math
 import time
 from collections import defaultdict
@@ -27,7 +27,7 @@ from ..evaluation.report import Evaluator, percent
 from .batches import batches
 from .runs import Epoch, Run, save_run
 
-# %% ../../nbs/64_learner.ipynb #dfc19e9b
+# %% ../../nbs/64_learner.ipynb #d48959a0
 class SeedEpoch(Callback):
     "Seeds each epoch by its number."
 
@@ -36,11 +36,11 @@ class SeedEpoch(Callback):
         order.epoch = self.learn.epoch
         torch.manual_seed(order.seed * 100_003 + order.epoch)
 
-# %% ../../nbs/64_learner.ipynb #58c8672e
+# %% ../../nbs/64_learner.ipynb #650eedec
 class Diverged(ArithmeticError):
     "Training reached a value that is not a number."
 
-# %% ../../nbs/64_learner.ipynb #2bee4eef
+# %% ../../nbs/64_learner.ipynb #16031779
 class StopAtNaN(Callback):
     "Stops training at a loss that is not finite, and names the batch's images."
 
@@ -59,7 +59,7 @@ class StopAtNaN(Callback):
         names = ", ".join(self.samples[row].name for row in self.learn.yb[0]["position"].flatten().tolist())
         raise Diverged(f"{reason} in epoch {self.learn.epoch + 1}, at the batch of {names}. Try a lower learning rate")
 
-# %% ../../nbs/64_learner.ipynb #5f44ca0e
+# %% ../../nbs/64_learner.ipynb #19bee18a
 class MeanAP(Metric):
     "Mean average precision with true boxes."
 
@@ -80,7 +80,7 @@ class MeanAP(Metric):
         self.report = self.evaluator.report()
         return self.report.mean_ap
 
-# %% ../../nbs/64_learner.ipynb #8209a77b
+# %% ../../nbs/64_learner.ipynb #3c56bbce
 class KeepRun(Callback):
     "Restores the optimiser, decides when to validate, and records and saves each epoch."
 
@@ -127,7 +127,7 @@ class KeepRun(Callback):
         if self.folder is not None:
             save_run(run, self.folder)
 
-# %% ../../nbs/64_learner.ipynb #12e92201
+# %% ../../nbs/64_learner.ipynb #87afc4a5
 class Progress(Callback):
     "A line for each epoch, and in a terminal a bar for its batches."
 
@@ -153,7 +153,7 @@ class Progress(Callback):
             print(line, flush=True)
         self.shown = len(self.history)
 
-# %% ../../nbs/64_learner.ipynb #f96c4e01
+# %% ../../nbs/64_learner.ipynb #39dbd73e
 def make_learner(
     run: Run, training: Labels, validation: Labels, folder: Path | None = None, progress: bool = True
 ) -> Learner:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECIPES', 'Schedule', 'Recipe', 'load_recipe']
 
-# %% ../../nbs/61_recipes.ipynb #8b004750
+# %% ../../nbs/61_recipes.ipynb #94497298
 import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -15,7 +15,7 @@ from ..data.augmentation import Augmentation
 from ..ipnet.grouping import GROUPINGS
 from ..ipnet.model import IPNetConfig
 
-# %% ../../nbs/61_recipes.ipynb #1c1bccff
+# %% ../../nbs/61_recipes.ipynb #045c8a19
 @dataclass(frozen=True)
 class Schedule:
     "How long and how fast to train, with Adam."
@@ -43,7 +43,7 @@ class Schedule:
             return self.lr if progress < 0.8 else self.lr / 10
         return self.lr * min(0.04 + progress / 0.1, (1 + math.cos(math.pi * progress)) / 2)
 
-# %% ../../nbs/61_recipes.ipynb #da1f349e
+# %% ../../nbs/61_recipes.ipynb #62787bc7
 @dataclass(frozen=True)
 class Recipe:
     "What to build, how to vary its training data, and how to train it."
@@ -52,7 +52,7 @@ class Recipe:
     variation: Augmentation | None
     schedule: Schedule
 
-# %% ../../nbs/61_recipes.ipynb #cb628614
+# %% ../../nbs/61_recipes.ipynb #1aafd3cb
 RECIPES = {
     "paper": Recipe(
         IPNetConfig(flip_test=True, grouping=GROUPINGS["paper"]),
@@ -71,7 +71,7 @@ RECIPES = {
     ),
 }
 
-# %% ../../nbs/61_recipes.ipynb #55e92a88
+# %% ../../nbs/61_recipes.ipynb #34aec637
 def load_recipe(recipe: str | Recipe, **changes: Any) -> Recipe:
     "A recipe by name, with `changes` to its schedule; those that are None are ignored."
     if isinstance(recipe, str):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHECKPOINT', 'Epoch', 'Run', 'fingerprint', 'plot_history', 'save_run', 'load_run']
 
-# %% ../../nbs/63_runs.ipynb #c02b7597
+# %% ../../nbs/63_runs.ipynb #fdc15120
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ from ..model import HOIModel
 from .recipes import Schedule
 from .saved import model_card, model_from_card, read_tensors, save_model, write_tensors
 
-# %% ../../nbs/63_runs.ipynb #6fecbfc0
+# %% ../../nbs/63_runs.ipynb #54adf970
 @dataclass(frozen=True)
 class Epoch:
     "One line of a run's history. Epochs without validation have only a training loss."
@@ -36,7 +36,7 @@ class Epoch:
     mean_ap: float | None
     seconds: float
 
-# %% ../../nbs/63_runs.ipynb #a9d0f6cf
+# %% ../../nbs/63_runs.ipynb #6405173a
 @dataclass(eq=False, repr=False)
 class Run:
     "A model in training."
@@ -52,7 +52,7 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({self.model.family}, epoch {len(self.history)} of {self.schedule.epochs})"
 
-# %% ../../nbs/63_runs.ipynb #93b5752f
+# %% ../../nbs/63_runs.ipynb #a4dd990e
 def fingerprint(labels: Labels) -> str:
     "A short text that changes when the labels do."
     digest = hashlib.sha256(msgspec.json.encode(vocabulary_file(labels.vocabulary)))
@@ -61,7 +61,7 @@ def fingerprint(labels: Labels) -> str:
         digest.update(sample.detections.boxes.tobytes() + sample.links.tobytes())
     return digest.hexdigest()[:16]
 
-# %% ../../nbs/63_runs.ipynb #f43f5fbd
+# %% ../../nbs/63_runs.ipynb #65d1d905
 def plot_history(history: Sequence[Epoch], figure: Figure | None = None) -> Figure:
     "Loss and mAP against the epoch."
     figure = figure or Figure(figsize=(8, 2.8), layout="constrained")
@@ -75,10 +75,10 @@ def plot_history(history: Sequence[Epoch], figure: Figure | None = None) -> Figu
     scores.set(xlabel="epoch", ylabel="mAP with true boxes", ylim=(0, 102))
     return figure
 
-# %% ../../nbs/63_runs.ipynb #8e6c6437
+# %% ../../nbs/63_runs.ipynb #9b6fa18a
 CHECKPOINT = "checkpoint.safetensors"
 
-# %% ../../nbs/63_runs.ipynb #cfa7b4e2
+# %% ../../nbs/63_runs.ipynb #d0b63fcf
 def save_run(run: Run, folder: Path) -> None:
     "Write the checkpoint, the model and the history."
     notes = {
@@ -97,7 +97,7 @@ def save_run(run: Run, folder: Path) -> None:
         with replacing(folder / "curves.png") as scratch:
             plot_history(run.history).savefig(scratch)
 
-# %% ../../nbs/63_runs.ipynb #13bba6b4
+# %% ../../nbs/63_runs.ipynb #d1ad7470
 def load_run(folder: Path) -> Run:
     "The run whose checkpoint is in `folder`."
     path = folder / CHECKPOINT

@@ -6,7 +6,7 @@
 __all__ = ['FORMAT_VERSION', 'FAMILIES', 'Card', 'model_card', 'model_from_card', 'write_tensors', 'read_tensors', 'save_model',
            'load_model', 'transfer']
 
-# %% ../../nbs/60_saved.ipynb #c08590cb
+# %% ../../nbs/60_saved.ipynb #48ec7d51
 import re
 import zlib
 from collections.abc import Mapping
@@ -28,11 +28,11 @@ from ..ipnet.checkpoints import load_exactly
 from ..ipnet.model import IPNet
 from ..model import HOIModel
 
-# %% ../../nbs/60_saved.ipynb #8b152eca
+# %% ../../nbs/60_saved.ipynb #b0b6caf5
 FORMAT_VERSION = 1
 FAMILIES: dict[str, type[HOIModel]] = {family.family: family for family in [IPNet]}
 
-# %% ../../nbs/60_saved.ipynb #b37e1dae
+# %% ../../nbs/60_saved.ipynb #dd6dc809
 class Card(Struct):
     "The content of `model.json`."
 
@@ -43,7 +43,7 @@ class Card(Struct):
     vocabulary: VocabularyFile
     counts: dict[str, dict[str, int]]  # by action and object, with "" for no object
 
-# %% ../../nbs/60_saved.ipynb #8f0718cc
+# %% ../../nbs/60_saved.ipynb #701b5693
 def model_card(model: HOIModel) -> Card:
     objects = [*model.vocabulary.objects, ""]
     counts = {
@@ -54,7 +54,7 @@ def model_card(model: HOIModel) -> Card:
         FORMAT_VERSION, model.family, model.trained_on, asdict(model.config), vocabulary_file(model.vocabulary), counts
     )
 
-# %% ../../nbs/60_saved.ipynb #f0deaad6
+# %% ../../nbs/60_saved.ipynb #457a2605
 def model_from_card(content: bytes, source: object) -> HOIModel:
     "The model that the JSON `content` describes, still without its weights."
     version = parse_json(content, dict[str, Any], source).get("format_version")
@@ -72,14 +72,14 @@ def model_from_card(content: bytes, source: object) -> HOIModel:
         model.counts[action, model.vocabulary.object_ids(counts)] = list(counts.values())
     return model
 
-# %% ../../nbs/60_saved.ipynb #8c6c8ff0
+# %% ../../nbs/60_saved.ipynb #f71acfda
 def _checksum(tensors: Mapping[str, Tensor]) -> str:
     value = 0
     for name in sorted(tensors):
         value = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, value)
     return str(value)
 
-# %% ../../nbs/60_saved.ipynb #2986eecf
+# %% ../../nbs/60_saved.ipynb #e9fe71ec
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: str) -> None:
     "Write `tensors` and some text `notes`, completely or not at all."
     plain = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
@@ -90,7 +90,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: str) -> No
             raise OSError(f"{path}: cannot be written ({error})") from None
         scratch.chmod(path.parent.stat().st_mode & 0o666)  # safetensors makes its files private
 
-# %% ../../nbs/60_saved.ipynb #40370788
+# %% ../../nbs/60_saved.ipynb #0a4b3e5b
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     "The tensors and notes in `path`."
     try:
@@ -102,13 +102,13 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         raise InputError(f"{path}: damaged (its checksum does not match)")
     return tensors, notes
 
-# %% ../../nbs/60_saved.ipynb #f48c69d1
+# %% ../../nbs/60_saved.ipynb #5beb4701
 def save_model(model: HOIModel, folder: str | Path) -> None:
     "Write `model` into `folder`."
     write_tensors(Path(folder) / "model.safetensors", model.state_dict())
     write_json(Path(folder) / "model.json", model_card(model), indent=1)
 
-# %% ../../nbs/60_saved.ipynb #c7a01e7f
+# %% ../../nbs/60_saved.ipynb #4f41b452
 def load_model(source: str | Path) -> HOIModel:
     "The model saved in the folder `source`, on the CPU and ready to predict."
     folder = Path(source)
@@ -118,7 +118,7 @@ def load_model(source: str | Path) -> HOIModel:
     load_exactly(model, read_tensors(folder / "model.safetensors")[0], folder / "model.safetensors")
     return model.eval()
 
-# %% ../../nbs/60_saved.ipynb #ec26ea9d
+# %% ../../nbs/60_saved.ipynb #d361e471
 def transfer(source: HOIModel, vocabulary: Vocabulary) -> HOIModel:
     "A model like `source` and with its weights, for `vocabulary`."
     model, old = type(source)(vocabulary, source.config, pretrained=False), source.vocabulary

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['train']
 
-# %% ../../nbs/65_train.ipynb #b02efd27
+# %% ../../nbs/65_train.ipynb #fb54aaf6
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,12 +23,13 @@ from ..evaluation.report import evaluate
 from ..ipnet.checkpoints import load_centernet
 from ..ipnet.model import IPNet, IPNetConfig
 from ..model import HOIModel, count_classes
+from ..perception.devices import Placement
 from .learner import make_learner
 from .recipes import Recipe, load_recipe
 from .runs import CHECKPOINT, Run, fingerprint, load_run, save_run
 from .saved import FAMILIES, load_model, transfer
 
-# %% ../../nbs/65_train.ipynb #17d4a41b
+# %% ../../nbs/65_train.ipynb #3c64fcf8
 def _first_model(recipe: Recipe, vocabulary: Vocabulary, init: str | Path | HOIModel | None) -> HOIModel:
     family = next(family for family in FAMILIES.values() if isinstance(recipe.model, family.config_type))
     if init is None:
@@ -45,7 +46,7 @@ def _first_model(recipe: Recipe, vocabulary: Vocabulary, init: str | Path | HOIM
         )
     return transfer(source, vocabulary)
 
-# %% ../../nbs/65_train.ipynb #8df16aaf
+# %% ../../nbs/65_train.ipynb #3159f6d7
 def _new_run(labels: Labels, recipe: Recipe, init: str | Path | HOIModel | None) -> Run:
     torch.manual_seed(recipe.schedule.seed)
     model = _first_model(recipe, labels.vocabulary, init)
@@ -54,7 +55,7 @@ def _new_run(labels: Labels, recipe: Recipe, init: str | Path | HOIModel | None)
     model.trained_on = f"{len(labels):,} images of {Path(labels.source).name}{before}"
     return Run(model, recipe.variation, recipe.schedule, fingerprint(labels))
 
-# %% ../../nbs/65_train.ipynb #66fbe061
+# %% ../../nbs/65_train.ipynb #05c4b43e
 def _resumed_run(folder: Path, labels: Labels, recipe: str | Recipe | None, changes: dict[str, Any]) -> Run:
     run = load_run(folder)
     if run.data != fingerprint(labels):
@@ -69,20 +70,20 @@ def _resumed_run(folder: Path, labels: Labels, recipe: str | Recipe | None, chan
     run.schedule = asked.schedule
     return run
 
-# %% ../../nbs/65_train.ipynb #b4009a06
+# %% ../../nbs/65_train.ipynb #6e189f0f
 def _check_start(labels: Labels, folder: Path | None, resuming: bool) -> None:
     if not any(len(sample.links) for sample in labels.samples):
         raise InputError(f"{labels.source}: has no labelled interaction to learn from")
     if folder is not None and not resuming and any((folder / name).exists() for name in [CHECKPOINT, "model.json"]):
         raise InputError(f"{folder}: already holds a model. Continue it with --resume, or choose another folder")
 
-# %% ../../nbs/65_train.ipynb #1a13b679
+# %% ../../nbs/65_train.ipynb #05dee9d2
 def _check_images(samples: Sequence[Sample]) -> None:
     "Open every image once, so that a broken one stops the run at its start and not hours into it."
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda sample: sample_image(sample).size, samples))
 
-# %% ../../nbs/65_train.ipynb #d808c1a5
+# %% ../../nbs/65_train.ipynb #a30ae180
 def train(
     labels: Labels,
     out: str | Path | None = None,  # the run's folder; None saves nothing
@@ -118,7 +119,7 @@ def train(
         run = _new_run(labels, load_recipe(recipe or "small", **changes), init)
     if run.model.needs_pixels:
         _check_images([*labels.samples, *(validation.samples if validation.samples is not labels.samples else [])])
-    run.model.place(device, bfloat16)
+    run.model.place(Placement.of(device, bfloat16))
     if folder is not None:
         save_run(run, folder)
     make_learner(run, labels, validation, folder, progress).fit(run.schedule.epochs, start_epoch=len(run.history))
