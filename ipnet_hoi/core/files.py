@@ -22,13 +22,14 @@ class InputError(ValueError):
 # %% ../../nbs/02_files.ipynb #8e18b7f3
 MAX_FILE_BYTES = 2 << 30
 
-# %% ../../nbs/02_files.ipynb #856d383e
-def read_bytes(path: Path) -> bytes:
-    "The content of `path`, without the byte-order mark that Windows editors put first."
+# %% ../../nbs/02_files.ipynb #2e2ed0ca
+def read_bytes(path: Path, most: int | None = None) -> bytes:
+    "The content of `path`, or `most` bytes of it, without the byte-order mark that Windows editors put first."
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        if most is None and path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
-        return path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        with path.open("rb") as file:
+            return file.read(most).removeprefix(codecs.BOM_UTF8)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
 
@@ -55,12 +56,12 @@ def some(items: Iterable[object], most: int = 5) -> str:
     names = [str(item) for item in items]
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
-# %% ../../nbs/02_files.ipynb #b19239b7
+# %% ../../nbs/02_files.ipynb #35923e48
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    "A scratch path to write to, which becomes `path` if the block succeeds."
+def replacing(path: Path, writer: object = "") -> Iterator[Path]:
+    "A scratch path to write to, which becomes `path` if the block succeeds. `writer` tells apart several at once."
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial-{path.name}")
+    scratch = path.with_name(f".partial{writer}-{path.name[-50:]}")
     try:
         yield scratch
         with scratch.open("rb+") as written:

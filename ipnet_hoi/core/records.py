@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Rows', 'COLUMNS', 'Detections', 'Interactions', 'link', 'unlink', 'concatenate', 'Sample', 'known_size', 'Labels',
-           'hardened', 'relabel', 'merge_boxes']
+           'hardened', 'relabel', 'join_labels', 'merge_boxes']
 
 # %% ../../nbs/04_records.ipynb #b0f263fe
 from collections import Counter
@@ -235,6 +235,16 @@ def relabel(labels: Labels, vocabulary: Vocabulary) -> Labels:
             raise InputError(f"{labels.source}: image {sample.name}: {unknown[0]!r} is not in {vocabulary}")
         samples.append(replace(sample, links=np.column_stack([humans, ids[actions], objects]), tags=None))
     return replace(labels, vocabulary=vocabulary, samples=samples)
+
+# %% ../../nbs/04_records.ipynb #f2637ad4
+def join_labels(parts: Sequence[Labels]) -> Labels:
+    "The samples of all `parts`."
+    samples = [sample for part in parts for sample in relabel(part, parts[0].vocabulary).samples]
+    source = " + ".join(part.source for part in parts)
+    if twice := [name for name, count in Counter(sample.name for sample in samples).items() if count > 1]:
+        raise InputError(f"{source}: more than one of these has the image {some(twice, 3)}")
+    makers = ", ".join(dict.fromkeys(part.labelled_by for part in parts if part.labelled_by))
+    return Labels(parts[0].vocabulary, samples, source, any(part.pairs_only for part in parts), makers)
 
 # %% ../../nbs/04_records.ipynb #89d2e67c
 def merge_boxes(sample: Sample, threshold: float = 0.5) -> Sample:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['LABELS_VERSION', 'SimpleBox', 'SimpleLink', 'SimpleImage', 'SimpleFile', 'spelt_vocabulary', 'name_tables',
-           'read_simple', 'write_simple']
+           'simple_labels', 'read_simple', 'write_simple']
 
 # %% ../../nbs/16_simple.ipynb #a020a9f2
 from collections import Counter
@@ -80,19 +80,16 @@ def spelt_vocabulary(objects: Iterable[str], actions: Iterable[Action], source: 
     except InputError:
         raise InputError(f"{source}: a class or a verb has an empty name") from None
 
-# %% ../../nbs/16_simple.ipynb #97f465b1
-def _vocabulary(reading: Reading, file: SimpleFile, images: Sequence[SimpleImage]) -> Vocabulary:
-    if reading.vocabulary:
-        return reading.vocabulary
-    if isinstance(file.vocabulary, str) and file.vocabulary not in BUILT_IN:
-        raise InputError(f"{reading.path}: vocabulary: must be spelt out, or one of {', '.join(BUILT_IN)}")
-    if file.vocabulary is not None:
-        return (
-            load_vocabulary(file.vocabulary) if isinstance(file.vocabulary, str) else vocabulary_from(file.vocabulary)
-        )
-    links = [link for image in images for link in image.interactions]
-    actions = dict.fromkeys(Action(link.verb, link.role, link.object is not None or bool(link.role)) for link in links)
-    return spelt_vocabulary((box.label for image in images for box in image.boxes), actions, reading.path)
+# %% ../../nbs/16_simple.ipynb #33e285ff
+def _declared(file: SimpleFile, source: Path) -> Vocabulary | None:
+    if isinstance(file.vocabulary, VocabularyFile):
+        try:
+            return vocabulary_from(file.vocabulary)
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
+    if file.vocabulary is not None and file.vocabulary not in BUILT_IN:
+        raise InputError(f"{source}: vocabulary: must be spelt out, or one of {', '.join(BUILT_IN)}")
+    return None if file.vocabulary is None else load_vocabulary(file.vocabulary)
 
 # %% ../../nbs/16_simple.ipynb #4af6c2e1
 def name_tables(vocabulary: Vocabulary) -> tuple[dict[str, int], dict[str, int]]:
@@ -135,7 +132,20 @@ def _draft(reading: Reading, image: SimpleImage, objects: Mapping[str, int], act
     _add_links(reading, draft, image, actions)
     return draft
 
-# %% ../../nbs/16_simple.ipynb #2cf8c41b
+# %% ../../nbs/16_simple.ipynb #a9e3b675
+def simple_labels(reading: Reading, images: Sequence[SimpleImage], vocabulary: Vocabulary | None) -> Labels:
+    "The checked labels of `images`, in `vocabulary` or else in the one that they spell out."
+    if vocabulary is None:
+        links = [link for image in images for link in image.interactions]
+        verbs = dict.fromkeys(
+            Action(link.verb, link.role, link.object is not None or bool(link.role)) for link in links
+        )
+        vocabulary = spelt_vocabulary((box.label for image in images for box in image.boxes), verbs, reading.path)
+    objects, actions = name_tables(vocabulary)
+    drafts = [_draft(reading, image, objects, actions) for image in images]
+    return checked_labels(reading, vocabulary, drafts, "boxes", "interactions")
+
+# %% ../../nbs/16_simple.ipynb #581136f1
 class _Versioned(Struct):
     format_version: int = 1
 
@@ -148,10 +158,7 @@ def read_simple(reading: Reading, content: bytes) -> Labels:
         )
     file = parse_json(content, SimpleFile, reading.path)
     images = parse_entries(reading, file.images, SimpleImage, "file")
-    vocabulary = _vocabulary(reading, file, images)
-    objects, actions = name_tables(vocabulary)
-    drafts = [_draft(reading, image, objects, actions) for image in images]
-    labels = checked_labels(reading, vocabulary, drafts, "boxes", "interactions")
+    labels = simple_labels(reading, images, reading.vocabulary or _declared(file, reading.path))
     return replace(labels, labelled_by=file.labelled_by, pairs_only=file.pairs_only)
 
 # %% ../../nbs/16_simple.ipynb #bfb18137

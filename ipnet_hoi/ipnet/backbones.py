@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Neck', 'PretrainedBackbone']
 
-# %% ../../nbs/32_backbones.ipynb #dd04661d
+# %% ../../nbs/32_backbones.ipynb #068545b3
 import math
 from collections.abc import Sequence
 from typing import Self, cast
@@ -13,9 +13,9 @@ from typing import Self, cast
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..core.files import InputError
-from .hourglass import HOURGLASSES, ConvBlock
+from .hourglass import ConvBlock
 from .points import STRIDE
+from ..perception.encoders import timm_features
 
 # %% ../../nbs/32_backbones.ipynb #c4aaa572
 class Neck(nn.Module):
@@ -38,26 +38,20 @@ class Neck(nn.Module):
                 x = F.interpolate(x, maps[level - 1].shape[2:], mode="bilinear")
         return cast(Tensor, x)
 
-# %% ../../nbs/32_backbones.ipynb #1d16522d
+# %% ../../nbs/32_backbones.ipynb #948b0d28
 class PretrainedBackbone(nn.Module):
     "A timm network with a neck: images to one feature map of stride 4."
 
     stacks = 1
 
     def __init__(self, name: str, size: int, width: int, frozen: bool = False, pretrained: bool = True) -> None:
-        import timm  # slow to import, and the Hourglass does without
-
         super().__init__()
-        if not timm.is_model(name):
-            raise InputError(f"the backbone {name!r} is neither a timm model nor one of {', '.join(HOURGLASSES)}")
-        facts = timm.get_pretrained_cfg(name)
-        sizing = {"img_size": size} if facts.fixed_input_size else {}
-        self.body = timm.create_model(name, pretrained=pretrained, features_only=True, **sizing)
+        self.body = timm_features(name, pretrained, size)
         strides, channels = self.body.feature_info.reduction(), self.body.feature_info.channels()
         self.levels = [level for level, stride in enumerate(strides) if stride >= STRIDE]
         self.neck = Neck([channels[level] for level in self.levels], width)
         self.width, self.frozen, self.multiple = width, frozen, math.lcm(STRIDE, max(strides))
-        self.mean, self.std = facts.mean, facts.std
+        self.mean, self.std = self.body.pretrained_cfg["mean"], self.body.pretrained_cfg["std"]
         self.body.requires_grad_(not frozen)
 
     def train(self, mode: bool = True) -> Self:

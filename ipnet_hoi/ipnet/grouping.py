@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GROUPINGS', 'reference_boxes', 'touches', 'corner_distance', 'angle', 'distance_ratio', 'misfit', 'Grouping', 'group']
 
-# %% ../../nbs/38_grouping.ipynb #038be8a7
+# %% ../../nbs/38_grouping.ipynb #8baa39a2
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from ..core.records import Detections, Interactions, Labels, link
 from ..core.vocabulary import Vocabulary
 from .points import Points
 from .thresholds import threshold_table
-from ..model import count_classes
+from ..model import best_triplets, count_classes
 
 # %% ../../nbs/38_grouping.ipynb #df680994
 def reference_boxes(humans: Floats, objects: Floats) -> Floats:
@@ -146,7 +146,7 @@ def _link_points(
     point, human, thing = scores.nonzero()
     return np.column_stack([humans[human], points.action_ids[point], objects[thing]]), scores[point, human, thing]
 
-# %% ../../nbs/38_grouping.ipynb #b7d9e8b8
+# %% ../../nbs/38_grouping.ipynb #09c8752b
 def group(
     points: Points,
     detections: Detections,
@@ -170,4 +170,6 @@ def group(
         links[order].T, (len(detections) + 1, len(vocabulary.actions), len(detections) + 1), "wrap"
     )
     kept = order[np.sort(np.unique(keys, return_index=True)[1])]
+    if settings.best_fit:
+        return best_triplets(vocabulary, detections, links[kept], scores[kept])
     return link(vocabulary, detections, links[kept], scores[kept])

@@ -65,7 +65,7 @@ def _backbone(config: IPNetConfig, pretrained: bool) -> StackedHourglass | Pretr
         )
     return backbone
 
-# %% ../../nbs/39_ipnet.ipynb #2077c97f
+# %% ../../nbs/39_ipnet.ipynb #e00f18d9
 class IPNet(HOIModel):
     "Interaction points and vectors from pixels, grouped with the detections."
 
@@ -126,6 +126,6 @@ class IPNet(HOIModel):
     def read(self, outputs: Batch, samples: Sequence[Sample]) -> list[Interactions]:
         thresholds = threshold_table(self.vocabulary, self.counts, *self.config.point_thresholds)
         return [
-            group(points, sample.detections, self.frame(sample).size, self.vocabulary, self.config.grouping, thresholds)
+            group(points, sample.given, self.frame(sample).size, self.vocabulary, self.config.grouping, thresholds)
             for points, sample in zip(self.points(outputs, samples), samples, strict=True)
         ]

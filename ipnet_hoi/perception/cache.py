@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Arrays', 'content_key', 'FeatureCache']
 
-# %% ../../nbs/25_cache.ipynb #02623601
+# %% ../../nbs/25_cache.ipynb #ad99cc79
 import contextlib
 import hashlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +34,7 @@ def content_key(image: Path | Image.Image, *settings: object) -> str:
     )
     return digest.hexdigest()[:32]
 
-# %% ../../nbs/25_cache.ipynb #5bb6bd8d
+# %% ../../nbs/25_cache.ipynb #ec3f8a55
 @dataclass(frozen=True)
 class FeatureCache:
     "Arrays that were computed from images. Without a folder, nothing is kept."
@@ -48,6 +49,6 @@ class FeatureCache:
         with contextlib.suppress(OSError, SafetensorError):  # absent or damaged
             return load_file(path)
         arrays = {name: np.ascontiguousarray(value) for name, value in compute().items()}
-        with replacing(path) as scratch:
+        with replacing(path, os.getpid()) as scratch:
             scratch.write_bytes(save(arrays))
         return arrays

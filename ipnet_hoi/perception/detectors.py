@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['DEFAULT_DETECTOR', 'DEFAULT_SIDE', 'Selection', 'Detector', 'QueryNetwork', 'load_transformers_detector',
-           'QueryDetector', 'transformers_detector', 'FasterRCNN', 'load_detector', 'unknown_objects']
+           'QueryDetector', 'transformers_detector', 'FasterRCNN', 'load_detector', 'DetectorChoice', 'unknown_objects']
 
 # %% ../../nbs/26_detectors.ipynb #1f44f9bc
 from abc import ABC, abstractmethod
@@ -203,6 +203,13 @@ def load_detector(
         raise InputError(f"the detector's side must be between 64 and 2048 pixels, got {side}")
     make = FasterRCNN if name == FasterRCNN.name else partial(transformers_detector, name)
     return make(placement or Placement.of(), side)
+
+# %% ../../nbs/26_detectors.ipynb #4c6bd60b
+@dataclass(frozen=True)
+class DetectorChoice:
+    name: str = DEFAULT_DETECTOR
+    side: int | None = None
+    selection: Selection = Selection()
 
 # %% ../../nbs/26_detectors.ipynb #e4a06f41
 def unknown_objects(detector: Detector, labels: Labels) -> list[str]:

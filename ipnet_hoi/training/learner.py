@@ -27,14 +27,17 @@ from ..evaluation.report import Evaluator, percent
 from .batches import batches
 from .runs import Epoch, Run, save_run
 
-# %% ../../nbs/64_learner.ipynb #d48959a0
+# %% ../../nbs/64_learner.ipynb #d950e8ef
 class SeedEpoch(Callback):
-    "Seeds each epoch by its number."
+    "Seeds each epoch by its number, and tells the model how far the run is."
+
+    order = TrainEvalCallback.order - 1
 
     def before_train(self) -> None:
         order = self.learn.dls.train.batch_sampler
         order.epoch = self.learn.epoch
         torch.manual_seed(order.seed * 100_003 + order.epoch)
+        self.learn.model.set_progress(self.learn.epoch / self.learn.n_epoch)
 
 # %% ../../nbs/64_learner.ipynb #650eedec
 class Diverged(ArithmeticError):
@@ -80,14 +83,14 @@ class MeanAP(Metric):
         self.report = self.evaluator.report()
         return self.report.mean_ap
 
-# %% ../../nbs/64_learner.ipynb #3c56bbce
+# %% ../../nbs/64_learner.ipynb #b350703f
 class KeepRun(Callback):
     "Restores the optimiser, decides when to validate, and records and saves each epoch."
 
     order = Recorder.order + 1
 
     def __init__(self, state: Run, folder: Path | None) -> None:
-        self.state, self.folder = state, folder
+        self.state, self.folder, self.next_save = state, folder, 0.0
 
     def before_fit(self) -> None:
         optimiser = self.learn.opt.opt
@@ -124,8 +127,10 @@ class KeepRun(Callback):
         run.optimiser = {
             f"{name}/{k}": v for name, w in learn.model.named_parameters() for k, v in states.get(w, {}).items()
         }
-        if self.folder is not None:
+        if self.folder is not None and (self.validates or time.perf_counter() >= self.next_save):
+            started = time.perf_counter()
             save_run(run, self.folder)
+            self.next_save = (now := time.perf_counter()) + min(5 * (now - started), 3)
 
 # %% ../../nbs/64_learner.ipynb #87afc4a5
 class Progress(Callback):

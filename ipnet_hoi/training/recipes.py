@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECIPES', 'Schedule', 'Recipe', 'load_recipe']
 
-# %% ../../nbs/61_recipes.ipynb #94497298
+# %% ../../nbs/61_recipes.ipynb #01240c15
 import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -14,8 +14,10 @@ from ..core.files import InputError
 from ..data.augmentation import Augmentation
 from ..ipnet.grouping import GROUPINGS
 from ..ipnet.model import IPNetConfig
+from ..vspgmn.network import VSPGMNConfig
+from ..vspgmn.noise import BoxNoise
 
-# %% ../../nbs/61_recipes.ipynb #045c8a19
+# %% ../../nbs/61_recipes.ipynb #375fd605
 @dataclass(frozen=True)
 class Schedule:
     "How long and how fast to train, with Adam."
@@ -23,7 +25,7 @@ class Schedule:
     epochs: int
     batch_size: int  # images per step of the optimiser
     lr: float
-    shape: Literal["step", "one-cycle"] = "one-cycle"
+    shape: Literal["step", "two-stage", "one-cycle"] = "one-cycle"
     weight_decay: float = 0.0  # decoupled, as in AdamW
     micro_batch: int | None = None  # images in memory at once; gradients accumulate up to `batch_size`
     validations: int = 10  # spread over the run
@@ -41,15 +43,17 @@ class Schedule:
         "The learning rate when the fraction `progress` of the run is done."
         if self.shape == "step":
             return self.lr if progress < 0.8 else self.lr / 10
+        if self.shape == "two-stage":
+            return self.lr if progress < 0.5 else self.lr * 3
         return self.lr * min(0.04 + progress / 0.1, (1 + math.cos(math.pi * progress)) / 2)
 
-# %% ../../nbs/61_recipes.ipynb #62787bc7
+# %% ../../nbs/61_recipes.ipynb #52d86130
 @dataclass(frozen=True)
 class Recipe:
     "What to build, how to vary its training data, and how to train it."
 
-    model: IPNetConfig
-    variation: Augmentation | None
+    model: IPNetConfig | VSPGMNConfig
+    variation: Augmentation | BoxNoise | None
     schedule: Schedule
 
 # %% ../../nbs/61_recipes.ipynb #1aafd3cb
@@ -69,6 +73,34 @@ RECIPES = {
         None,
         Schedule(epochs=6, batch_size=8, lr=8e-3),
     ),
+}
+
+# %% ../../nbs/61_recipes.ipynb #46e1827f
+_LABELS_ONLY = VSPGMNConfig(
+    "",
+    0,
+    word_width=384,
+    width=96,
+    readout_width=256,
+    pose_widths=(16, 64),
+    dropout=0.15,
+    pose_dropout=0,
+    enriched=True,
+    score_power=2,
+)
+_WITH_DETECTOR = replace(_LABELS_ONLY, visual="detector", visual_width=256)
+RECIPES |= {
+    "vspgmn-paper": Recipe(
+        VSPGMNConfig(staged=True), None, Schedule(epochs=1200, batch_size=32, lr=1e-5, shape="two-stage")
+    ),
+    "vspgmn-labels": Recipe(_LABELS_ONLY, BoxNoise(), Schedule(epochs=20, batch_size=32, lr=3e-3, weight_decay=0.1)),
+    "vspgmn-hico": Recipe(
+        replace(_LABELS_ONLY, width=128, readout_width=384, cues=("spatial", "semantic"), threshold=0.3),
+        BoxNoise(idle=2.5, clean=0.4),
+        Schedule(epochs=12, batch_size=128, lr=3e-3, weight_decay=0.1),
+    ),
+    "vspgmn-vcoco": Recipe(_WITH_DETECTOR, BoxNoise(), Schedule(epochs=20, batch_size=32, lr=3e-3, weight_decay=0.1)),
+    "fine-tune": Recipe(_WITH_DETECTOR, BoxNoise(), Schedule(epochs=60, batch_size=8, lr=1e-3, weight_decay=0.1)),
 }
 
 # %% ../../nbs/61_recipes.ipynb #34aec637

@@ -52,16 +52,16 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({self.model.family}, epoch {len(self.history)} of {self.schedule.epochs})"
 
-# %% ../../nbs/63_runs.ipynb #a4dd990e
+# %% ../../nbs/63_runs.ipynb #5aac2070
 def fingerprint(labels: Labels) -> str:
     "A short text that changes when the labels do."
     digest = hashlib.sha256(msgspec.json.encode(vocabulary_file(labels.vocabulary)))
     for sample in labels.samples:
         digest.update(msgspec.json.encode([sample.name, list(sample.detections.labels)]))
-        digest.update(sample.detections.boxes.tobytes() + sample.links.tobytes())
+        digest.update(sample.detections.boxes.tobytes() + sample.links.tobytes() + sample.link_weights.tobytes())
     return digest.hexdigest()[:16]
 
-# %% ../../nbs/63_runs.ipynb #65d1d905
+# %% ../../nbs/63_runs.ipynb #66734a38
 def plot_history(history: Sequence[Epoch], figure: Figure | None = None) -> Figure:
     "Loss and mAP against the epoch."
     figure = figure or Figure(figsize=(8, 2.8), layout="constrained")
@@ -72,7 +72,7 @@ def plot_history(history: Sequence[Epoch], figure: Figure | None = None) -> Figu
     losses.set(xlabel="epoch", ylabel="loss")
     losses.legend()
     scores.plot([epoch.epoch for epoch in checked], [100 * (epoch.mean_ap or 0) for epoch in checked], "o-", color="C1")
-    scores.set(xlabel="epoch", ylabel="mAP with true boxes", ylim=(0, 102))
+    scores.set(xlabel="epoch", ylabel="validation mAP", ylim=(0, 102))
     return figure
 
 # %% ../../nbs/63_runs.ipynb #9b6fa18a

@@ -6,7 +6,7 @@
 __all__ = ['FORMAT_VERSION', 'FAMILIES', 'Card', 'model_card', 'model_from_card', 'write_tensors', 'read_tensors', 'save_model',
            'load_model', 'transfer']
 
-# %% ../../nbs/60_saved.ipynb #48ec7d51
+# %% ../../nbs/60_saved.ipynb #50f57cf7
 import re
 import zlib
 from collections.abc import Mapping
@@ -27,12 +27,14 @@ from ..core.vocabulary import Vocabulary, VocabularyFile, name_key, vocabulary_f
 from ..ipnet.checkpoints import load_exactly
 from ..ipnet.model import IPNet
 from ..model import HOIModel
+from ..perception.detectors import DetectorChoice
+from ..vspgmn.model import VSPGMN
 
-# %% ../../nbs/60_saved.ipynb #b0b6caf5
+# %% ../../nbs/60_saved.ipynb #72741173
 FORMAT_VERSION = 1
-FAMILIES: dict[str, type[HOIModel]] = {family.family: family for family in [IPNet]}
+FAMILIES: dict[str, type[HOIModel]] = {family.family: family for family in [IPNet, VSPGMN]}
 
-# %% ../../nbs/60_saved.ipynb #dd6dc809
+# %% ../../nbs/60_saved.ipynb #78dd69c4
 class Card(Struct):
     "The content of `model.json`."
 
@@ -42,8 +44,9 @@ class Card(Struct):
     config: dict[str, Any]
     vocabulary: VocabularyFile
     counts: dict[str, dict[str, int]]  # by action and object, with "" for no object
+    detector: DetectorChoice
 
-# %% ../../nbs/60_saved.ipynb #701b5693
+# %% ../../nbs/60_saved.ipynb #44c723b9
 def model_card(model: HOIModel) -> Card:
     objects = [*model.vocabulary.objects, ""]
     counts = {
@@ -51,10 +54,16 @@ def model_card(model: HOIModel) -> Card:
         for action, row in zip(model.vocabulary.actions, model.counts, strict=True)
     }
     return Card(
-        FORMAT_VERSION, model.family, model.trained_on, asdict(model.config), vocabulary_file(model.vocabulary), counts
+        FORMAT_VERSION,
+        model.family,
+        model.trained_on,
+        asdict(model.config),
+        vocabulary_file(model.vocabulary),
+        counts,
+        model.detector,
     )
 
-# %% ../../nbs/60_saved.ipynb #457a2605
+# %% ../../nbs/60_saved.ipynb #8af011ff
 def model_from_card(content: bytes, source: object) -> HOIModel:
     "The model that the JSON `content` describes, still without its weights."
     version = parse_json(content, dict[str, Any], source).get("format_version")
@@ -67,7 +76,7 @@ def model_from_card(content: bytes, source: object) -> HOIModel:
         raise InputError(f"{source}: unknown model family {card.family!r}")
     config: Any = parse_json(msgspec.json.encode(card.config), family.config_type, f"{source}: config")
     model = family(vocabulary_from(card.vocabulary), config, pretrained=False)
-    model.trained_on = card.trained_on
+    model.trained_on, model.detector = card.trained_on, card.detector
     for action, counts in zip(model.vocabulary.action_ids(card.counts), card.counts.values(), strict=True):
         model.counts[action, model.vocabulary.object_ids(counts)] = list(counts.values())
     return model
@@ -118,7 +127,7 @@ def load_model(source: str | Path) -> HOIModel:
     load_exactly(model, read_tensors(folder / "model.safetensors")[0], folder / "model.safetensors")
     return model.eval()
 
-# %% ../../nbs/60_saved.ipynb #d361e471
+# %% ../../nbs/60_saved.ipynb #aa6d8d9a
 def transfer(source: HOIModel, vocabulary: Vocabulary) -> HOIModel:
     "A model like `source` and with its weights, for `vocabulary`."
     model, old = type(source)(vocabulary, source.config, pretrained=False), source.vocabulary
@@ -129,8 +138,9 @@ def transfer(source: HOIModel, vocabulary: Vocabulary) -> HOIModel:
     for name, value in source.state_dict().items():
         if re.match(source.per_action, name):
             tensors[name][rows >= 0] = value.cpu()[rows[rows >= 0]]
-        else:
+        elif value.shape == tensors[name].shape:
             tensors[name] = value
     load_exactly(model, tensors, "the model to start from")
-    model.trained_on = source.trained_on
+    model.trained_on, model.detector = source.trained_on, source.detector
+    model.inherit(source)
     return model
