@@ -83,7 +83,7 @@ def best_triplets(
 # %% ../nbs/29_model.ipynb #e6657b0e
 MAX_DETECTIONS = 400
 
-# %% ../nbs/29_model.ipynb #153f06b6
+# %% ../nbs/29_model.ipynb #8e198d8a
 class HOIModel(nn.Module, ABC):
     "A model of who does what to which object."
 
@@ -98,7 +98,7 @@ class HOIModel(nn.Module, ABC):
         self.vocabulary, self.config = vocabulary, config
         self.counts: Ints = count_classes(Labels(vocabulary, []))
         self.trained_on = "nothing"
-        self.detector, self.cache, self.bfloat16 = DetectorChoice(), FeatureCache(), False
+        self.detector, self.cache, self.in_bfloat16 = DetectorChoice(), FeatureCache(), False
 
     @property
     def uses_detector(self) -> bool:
@@ -141,11 +141,15 @@ class HOIModel(nn.Module, ABC):
 
     def place(self, placement: Placement) -> Self:
         "Move to the device of `placement`, and compute in its precision."
-        self.bfloat16 = placement.bfloat16
+        self.in_bfloat16 = placement.bfloat16
         return self.to(placement.device)
 
+    def frozen(self, placement: Placement) -> Self:
+        "Make this model as fast as it can be on `placement`. After that it can only predict."
+        return self.place(placement).eval().requires_grad_(False)
+
     def forward(self, batch: Batch) -> Batch:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.in_bfloat16):
             return {key: x.float() if x.is_floating_point() else x for key, x in self.compute(batch).items()}
 
     def infer(self, samples: Sequence[Sample]) -> Batch:

@@ -128,12 +128,15 @@ def match_names(names: Sequence[str], known: Sequence[str]) -> Ints:
     claims = np.bincount(np.concatenate([matches, loose]) + 1)
     return np.where((matches < 0) & (claims[loose + 1] == 1), loose, matches)
 
-# %% ../../nbs/05_images.ipynb #34ef93a5
+# %% ../../nbs/05_images.ipynb #5cf0e0de
 def find_images(labels: Labels, folder: Path) -> Labels:
     "`labels`, with each sample whose image is below `folder` knowing its file."
     files = list_images(folder)
     paths, rows = list(files.values()), match_names([sample.name for sample in labels.samples], list(files))
-    samples = [replace(s, image=paths[row]) if row >= 0 else s for s, row in zip(labels.samples, rows, strict=True)]
+    pairs = zip(labels.samples, rows, strict=True)
+    samples = [
+        replace(sample, image=paths[row]) if row >= 0 and sample.image is None else sample for sample, row in pairs
+    ]
     return replace(labels, samples=samples)
 
 # %% ../../nbs/05_images.ipynb #cfcdc2a4

@@ -78,7 +78,7 @@ class Detections:
 # %% ../../nbs/04_records.ipynb #88a2ce0d
 COLUMNS = ("human_boxes", "action_ids", "object_ids", "object_boxes", "scores")
 
-# %% ../../nbs/04_records.ipynb #b7fbf2a3
+# %% ../../nbs/04_records.ipynb #c994e979
 @dataclass(frozen=True, eq=False, repr=False)
 class Interactions:
     "⟨person, verb, object⟩ triplets with scores."
@@ -106,6 +106,16 @@ class Interactions:
     def objects(self) -> NDArray[np.object_]:
         return np.array([*self.vocabulary.objects, None], dtype=object)[self.object_ids]
 
+    @property
+    def phrases(self) -> list[str]:
+        "Each triplet in words, such as `hit with tennis racket`."
+        roles = Counter(action.verb for action in self.vocabulary.actions)
+        verbs = [
+            f"{a.verb} with" if a.role == "instr" and roles[a.verb] > 1 else a.verb for a in self.vocabulary.actions
+        ]
+        pairs = zip(self.action_ids, self.objects, strict=True)
+        return [f"{verbs[action]} {thing or ''}".strip().replace("_", " ") for action, thing in pairs]
+
     def best_first(self) -> Self:
         return self[np.argsort(-self.scores, kind="stable")]
 
@@ -118,10 +128,8 @@ class Interactions:
     def __repr__(self) -> str:
         top = self.best_first()[:10]
         lines = [
-            f"{score:.2f}  person at {x:.0f}, {y:.0f}  {verb} {thing or ''}".rstrip()
-            for score, (x, y), verb, thing in zip(
-                top.scores, centres(top.human_boxes), top.verbs, top.objects, strict=True
-            )
+            f"{score:.2f}  person at {x:.0f}, {y:.0f}  {phrase}"
+            for score, (x, y), phrase in zip(top.scores, centres(top.human_boxes), top.phrases, strict=True)
         ]
         more = [f"and {len(self) - len(top):,} more"] if len(self) > len(top) else []
         return "\n".join(lines + more) or "no interactions"

@@ -154,7 +154,7 @@ def read_anno(reading: Reading, content: bytes) -> Labels:
         ]
     return checked_labels(reading, vocabulary, drafts, "", "")
 
-# %% ../../nbs/15_hico_mat.ipynb #fdd767b1
+# %% ../../nbs/15_hico_mat.ipynb #21e47cfd
 def with_tags(labels: Labels, path: Path) -> Labels:
     "`labels` with the image-level labels in the file `path`."
     split = "train" if any("HICO_train" in sample.name for sample in labels.samples) else "test"
@@ -163,6 +163,6 @@ def with_tags(labels: Labels, path: Path) -> Labels:
         raise InputError(f"{path}: its classes are not those of {labels.source}")
     rows = match_names([sample.name for sample in labels.samples], [sample.name for sample in tagged.samples])
     if (rows < 0).any():
-        raise InputError(f"{path}: lacks images of {labels.source}, such as {labels.samples[rows.argmin()].name}")
+        raise InputError(f"{path}: lacks images of {labels.source}, such as {labels.samples[int(rows.argmin())].name}")
     samples = [replace(sample, tags=tagged.samples[row].tags) for sample, row in zip(labels.samples, rows, strict=True)]
     return replace(labels, samples=samples)

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['LABELS_VERSION', 'SimpleBox', 'SimpleLink', 'SimpleImage', 'SimpleFile', 'spelt_vocabulary', 'name_tables',
-           'simple_labels', 'read_simple', 'write_simple']
+           'simple_labels', 'read_simple', 'write_simple', 'save_scenes']
 
-# %% ../../nbs/16_simple.ipynb #a020a9f2
+# %% ../../nbs/16_simple.ipynb #5f806af8
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -18,6 +18,7 @@ import numpy as np
 from msgspec import Struct
 
 from ..core.files import InputError, parse_json, write_json
+from ..core.images import sample_image
 from ..core.records import Labels, Sample
 from ipnet_hoi.core.vocabulary import (
     BUILT_IN,
@@ -187,3 +188,11 @@ def write_simple(labels: Labels, path: Path) -> None:
     write_json(
         path, SimpleFile(msgspec.Raw(b"[\n%b\n]" % lines), LABELS_VERSION, spelt, labels.labelled_by, labels.pairs_only)
     )
+
+# %% ../../nbs/16_simple.ipynb #a61522ea
+def save_scenes(labels: Labels, folder: Path) -> None:
+    "Write `labels.json` into `folder`, and the samples' pixels into `images` beside it."
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    for sample in labels.samples:
+        sample_image(sample).save(folder / "images" / sample.name, compress_level=1)
+    write_simple(labels, folder / "labels.json")

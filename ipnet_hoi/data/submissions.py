@@ -179,7 +179,7 @@ def write_hico_mat(predictions: Predictions, folder: Path, images: Sequence[str]
                 cells[row, image] = rows[own[predictions.image_ids[own] == image]]
         save_mat(path, {"all_boxes": cells})
 
-# %% ../../nbs/18_submissions.ipynb #d5913467
+# %% ../../nbs/18_submissions.ipynb #0b6cd530
 def _mat_rows(path: Path, classes: Sequence[tuple[int, int]], images: int) -> Iterator[Floats]:
     "Each cell's rows, with the image, action and object ids in front."
     with mat_layout(path):
@@ -189,7 +189,7 @@ def _mat_rows(path: Path, classes: Sequence[tuple[int, int]], images: int) -> It
         for key, row in zip(classes, cells, strict=True):
             used = [image for image, cell in enumerate(row) if cell.size]
             values = np.concatenate([np.zeros((0, 9)), *row[used]])
-            own = np.repeat(used, [len(cell) for cell in row[used]]) if used else []
+            own = np.repeat(used, np.array([len(cell) for cell in row[used]], dtype=np.int64))
             yield np.column_stack([own, np.broadcast_to(key, (len(values), 2)), values])
 
 # %% ../../nbs/18_submissions.ipynb #222eae14

@@ -77,11 +77,11 @@ def official_boxes(boxes: Floats, sizes: ArrayLike) -> Floats:
     far = np.maximum(boxes[..., :2], boxes[..., 2:] - 1)
     return np.clip(np.concatenate([boxes[..., :2], far], axis=-1), 0, np.tile(np.subtract(sizes, 1), 2))
 
-# %% ../../nbs/12_vcoco.ipynb #346b62c1
+# %% ../../nbs/12_vcoco.ipynb #777bc84f
 def _usable(image: CocoImage, boxes: list[CocoBox], needed: Collection[int]) -> list[CocoBox]:
     "The `boxes` that the official tool keeps, and any that is `needed` as an object."
     corners = from_xywh(as_boxes([box.bbox or (0, 0, 0, 0) for box in boxes]))
-    visible = (sides(official_boxes(corners, (image.width, image.height))) > 0).all(axis=1)
+    visible = sides(official_boxes(corners, (image.width, image.height))).min(axis=1) > 0
     return [
         box
         for box, seen in zip(boxes, visible, strict=True)

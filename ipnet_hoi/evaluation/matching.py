@@ -162,7 +162,7 @@ def average_precision(precision: Floats, recall: Floats, rule: ApRule) -> float:
         return float(envelope @ np.diff(recall, prepend=0))
     return float(np.append(envelope, 0)[np.searchsorted(recall, _LEVELS)].sum() / 11)
 
-# %% ../../nbs/50_matching.ipynb #4ad000e7
+# %% ../../nbs/50_matching.ipynb #52915e37
 @dataclass(frozen=True, eq=False)
 class Result:
     "The scores under one set of rules."
@@ -200,4 +200,8 @@ class Result:
 
     @property
     def max_recall(self) -> Floats:
-        return np.array([math.nan if curve is None else curve[1].max(initial=0) for curve in self.curves])
+        "As in HICO-DET's tool, a class without labels has 0 if it has no predictions either, and otherwise none."
+        blank = np.where(np.bincount(self.ranking.classes, minlength=len(self.names)), math.nan, 0)
+        return np.array(
+            [b if curve is None else curve[1].max(initial=0) for b, curve in zip(blank, self.curves, strict=True)]
+        )

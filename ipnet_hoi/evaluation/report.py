@@ -52,7 +52,7 @@ _TITLES = {
     "known_object": "Known-Object",
 }
 
-# %% ../../nbs/53_report.ipynb #475e4e56
+# %% ../../nbs/53_report.ipynb #6c1edf36
 @dataclass(frozen=True, eq=False, repr=False)
 class Report:
     "The results of some predictions on some labels."
@@ -75,7 +75,7 @@ class Report:
     def left_out(self) -> list[str]:
         "The classes that are in no mean because they have no labels."
         counted = np.any(list(self.main.groups.values()), axis=0)
-        return [self.main.names[index] for index in np.flatnonzero(np.isnan(self.main.ap) & counted)]
+        return [self.main.names[index] for index in np.flatnonzero(np.isnan(self.main.ap) & counted).tolist()]
 
     @property
     def notes(self) -> list[str]:
@@ -172,7 +172,7 @@ def ap_by_verb(report: Report) -> dict[str, Floats]:
 def _plain(value: float) -> float | None:
     return None if math.isnan(value) else float(value)
 
-# %% ../../nbs/53_report.ipynb #2f186c74
+# %% ../../nbs/53_report.ipynb #8b1984ad
 def report_json(report: Report) -> dict[str, Any]:
     "`report` as plain dictionaries and lists."
     content: dict[str, Any] = {}
@@ -182,7 +182,7 @@ def report_json(report: Report) -> dict[str, Any]:
             content[setting] |= {"ap": list(map(_plain, result.ap)), "max_recall": list(map(_plain, result.max_recall))}
         else:
             counted = np.flatnonzero(np.any(list(result.groups.values()), axis=0) & ~np.isnan(result.ap))
-            content[setting]["ap"] = {result.names[index]: float(result.ap[index]) for index in counted}
+            content[setting]["ap"] = {result.names[index]: float(result.ap[index]) for index in counted.tolist()}
     if agent := report.results.get("agent"):
         content["num_positives"] = dict(zip(agent.names, agent.label_counts.tolist(), strict=True))
     if default := report.results.get("default"):

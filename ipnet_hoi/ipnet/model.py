@@ -5,30 +5,35 @@
 # %% auto #0
 __all__ = ['IPNetConfig', 'IPNet']
 
-# %% ../../nbs/39_ipnet.ipynb #3b274f54
+# %% ../../nbs/39_ipnet.ipynb #4b39ae71
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..core.boxes import Floats
 from ..core.files import InputError
 from ..core.images import Frame, sample_image
 from ..core.records import Interactions, Sample, link
 from ..core.vocabulary import Vocabulary
-from ..data.augmentation import Augmentation, augment
-from .backbones import PretrainedBackbone
+from ..data.augmentation import Augmentation, augment, random_view
+from .backbones import CachedBackbone, PretrainedBackbone, place_features
 from .decoding import average_flipped, decode, framed_rows
 from .grouping import GROUPINGS, Grouping, group
 from .heads import Heads
 from .hourglass import HOURGLASSES, StackedHourglass
 from .losses import ipnet_loss
-from .points import Points
+from .points import STRIDE, Points
 from .thresholds import threshold_table
 from ..model import Batch, HOIModel
+from ..perception.devices import Placement, fold_batch_norm, lower_weights
+from ..perception.encoders import ImageEncoder
 
-# %% ../../nbs/39_ipnet.ipynb #32b55add
+# %% ../../nbs/39_ipnet.ipynb #50e4ad47
 @dataclass(frozen=True)
 class IPNetConfig:
     "Everything about an IP-Net but its vocabulary and weights."
@@ -36,6 +41,7 @@ class IPNetConfig:
     backbone: str = "hourglass-104"  # a key of `HOURGLASSES`, or a timm model
     frozen: bool = False  # timm only
     neck: int = 64  # its width; timm only
+    cached: tuple[int, int] | None = None  # for a `CachedBackbone`: the side that the encoder sees, and its channels
     size: int = 512  # of the square input
     mean: tuple[float, ...] = ()  # of pixels between 0 and 1; the backbone's own if empty
     std: tuple[float, ...] = ()
@@ -51,10 +57,12 @@ class IPNetConfig:
     grouping: Grouping = GROUPINGS["best-fit"]
     threshold: float = 0.2  # the lowest triplet score that is shown by default
 
-# %% ../../nbs/39_ipnet.ipynb #3d71a9fe
-def _backbone(config: IPNetConfig, pretrained: bool) -> StackedHourglass | PretrainedBackbone:
-    backbone: StackedHourglass | PretrainedBackbone
-    if config.backbone in HOURGLASSES:
+# %% ../../nbs/39_ipnet.ipynb #bb951be5
+def _backbone(config: IPNetConfig, pretrained: bool) -> StackedHourglass | PretrainedBackbone | CachedBackbone:
+    backbone: StackedHourglass | PretrainedBackbone | CachedBackbone
+    if config.cached:
+        backbone = CachedBackbone(config.cached[1], config.neck)
+    elif config.backbone in HOURGLASSES:
         backbone = StackedHourglass(HOURGLASSES[config.backbone])
     else:
         backbone = PretrainedBackbone(config.backbone, config.size, config.neck, config.frozen, pretrained)
@@ -65,7 +73,7 @@ def _backbone(config: IPNetConfig, pretrained: bool) -> StackedHourglass | Pretr
         )
     return backbone
 
-# %% ../../nbs/39_ipnet.ipynb #e00f18d9
+# %% ../../nbs/39_ipnet.ipynb #0dfef4d9
 class IPNet(HOIModel):
     "Interaction points and vectors from pixels, grouped with the detections."
 
@@ -84,7 +92,7 @@ class IPNet(HOIModel):
         self.config = replace(config, mean=tuple(mean), std=tuple(std))
         self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(3, 1, 1), persistent=False)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def maps(self, images: Tensor, every_stack: bool) -> tuple[Tensor, Tensor]:
         "Point logits and raw vectors (batch, stacks, channels, height, width) of normalised `images`."
@@ -93,8 +101,9 @@ class IPNet(HOIModel):
         return torch.stack(logits, dim=1), torch.stack(vectors, dim=1)
 
     def compute(self, batch: Batch) -> Batch:
-        images = batch["pixels"].permute(0, 3, 1, 2)
-        images = ((images.flip(1) if self.config.bgr else images) / 255 - self.mean) / self.std
+        images = batch["features" if self.config.cached else "pixels"].permute(0, 3, 1, 2)
+        if not self.config.cached:
+            images = ((images.flip(1) if self.config.bgr else images) / 255 - self.mean) / self.std
         if self.training or not self.config.flip_test:
             logits, vectors = self.maps(images, every_stack=self.training)
         else:
@@ -102,17 +111,50 @@ class IPNet(HOIModel):
             logits, vectors = average_flipped(logits.sigmoid()).logit(eps=1e-7), average_flipped(vectors)
         return {"logits": logits, "vectors": vectors / 2 if self.config.whole_vectors else vectors}
 
+    def frozen(self, placement: Placement) -> Self:
+        fold_batch_norm(self.eval())
+        if placement.bfloat16:
+            for part in [self.backbone, *(cast(Heads, heads).pool for heads in self.heads)]:
+                lower_weights(part)
+        return super().frozen(placement).to(memory_format=torch.channels_last)
+
     def frame(self, sample: Sample) -> Frame:
         return Frame(sample.size or sample_image(sample).size, self.config.size)
 
+    @cached_property
+    def encoder(self) -> ImageEncoder:
+        side, _ = cast(tuple[int, int], self.config.cached)
+        return ImageEncoder(self.config.backbone, Placement(self.device, self.in_bfloat16), side)
+
+    def features(self, sample: Sample, place: Floats | None = None) -> Batch:
+        "The frozen encoder's features, with the image at `place` in the square."
+        config, frame = self.config, self.frame(sample)
+        settings, image = (config.backbone, config.cached, self.in_bfloat16), sample.image or sample_image(sample)
+        kept = self.cache.get(image, settings, lambda: {"x": self.encoder(sample_image(sample)).half().cpu().numpy()})
+        place = frame.boxes_in(np.array([0, 0, *frame.size])) if place is None else place
+        placed = place_features(torch.from_numpy(kept["x"]), place / config.size, config.size // STRIDE // 2)
+        return {"features": placed.permute(1, 2, 0)}
+
+    def prepare(self, sample: Sample) -> Sample:
+        if self.config.cached and self.cache.folder:
+            self.features(sample)
+        return sample
+
     def encode(self, sample: Sample) -> Batch:
+        if self.config.cached:
+            return self.features(sample)
         return {"pixels": torch.from_numpy(np.array(self.frame(sample).place(sample_image(sample))))}
 
     def example(self, sample: Sample, variation: Augmentation | None, seed: int) -> tuple[Batch, Batch]:
-        if variation is not None:
-            sample = augment(sample, self.config.size, variation, seed)
-        truth = link(self.vocabulary, sample.detections, sample.links)
-        return self.encode(sample), {"points": framed_rows(truth, self.frame(sample))}
+        rng, side = np.random.default_rng(seed), self.config.size
+        sample = sample.with_links(rng.random(len(sample.links)) < sample.link_weights)
+        if variation is not None and self.config.cached:
+            view, place = random_view(sample, side, variation, rng)
+            inputs = self.features(sample, place)
+        else:
+            view = sample if variation is None else augment(sample, side, variation, seed)
+            inputs = self.encode(view)
+        return inputs, {"points": framed_rows(link(self.vocabulary, view.detections, view.links), self.frame(view))}
 
     def loss(self, outputs: Batch, targets: Batch) -> Tensor:
         weight = 0.2 if self.config.whole_vectors else 0.1  # a tenth, in the unit that the head predicts

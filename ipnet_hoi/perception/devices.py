@@ -80,10 +80,11 @@ def lower_weights(part: nn.Module) -> None:
         if isinstance(module, nn.Conv2d | nn.Linear):
             module.bfloat16()
 
-# %% ../../nbs/24_devices.ipynb #b9d4907a
-def run_in_bfloat16(part: nn.Module, device: torch.device) -> None:
-    "Make `part` compute in bfloat16 and return float32. For inference only."
-    lower_weights(part)
+# %% ../../nbs/24_devices.ipynb #27cfd0e6
+def run_in_bfloat16(part: nn.Module, device: torch.device, keep_weights: bool = False) -> None:
+    "Make `part` compute in bfloat16 and return float32. Its weights are lowered too, unless they must be kept."
+    if not keep_weights:
+        lower_weights(part)
     forward = part.forward
 
     def lowered(*args: Any, **kwargs: Any) -> Any:
@@ -91,7 +92,7 @@ def run_in_bfloat16(part: nn.Module, device: torch.device) -> None:
             outputs = forward(*args, **kwargs)
         return tree_map_only(Tensor, lambda x: x.float() if x.dtype == torch.bfloat16 else x, outputs)
 
-    part.forward = lowered  # type: ignore[method-assign]
+    part.forward = lowered
 
 # %% ../../nbs/24_devices.ipynb #f99eb3d3
 def bucket(size: tuple[int, int], short: int, step: int = 64) -> tuple[int, int]:

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Examples', 'Order', 'batches']
 
-# %% ../../nbs/62_batches.ipynb #2df8d6fe
+# %% ../../nbs/62_batches.ipynb #08cf9381
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,9 +16,11 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from ..core.files import InputError
 from ..core.records import Sample
 from ..model import Batch, HOIModel, collate
 from .recipes import Schedule
+from .team import Team
 
 # %% ../../nbs/62_batches.ipynb #a432c4e8
 class Examples(Dataset[tuple[Batch, Batch]]):
@@ -31,7 +34,7 @@ class Examples(Dataset[tuple[Batch, Batch]]):
         inputs, targets = self.example(self.samples[position], self.variation, seed)
         return inputs, {"position": torch.tensor([position]), **targets}
 
-# %% ../../nbs/62_batches.ipynb #6813d0c2
+# %% ../../nbs/62_batches.ipynb #da51b5e4
 @dataclass
 class Order:
     "The micro-batches of one epoch, as keys for `Examples`."
@@ -40,6 +43,7 @@ class Order:
     batch_size: int
     micro_batch: int
     seed: int | None = None  # None goes through all samples in order
+    team: Team = Team()  # each process takes its share of every batch
     epoch: int = 0
 
     def __iter__(self) -> Iterator[list[tuple[int, int]]]:
@@ -51,8 +55,13 @@ class Order:
             )
             keys = keys[: self.count - self.count % self.batch_size]
         for start in range(0, len(keys), self.batch_size):
-            batch = keys[start : start + self.batch_size]
+            batch = list(self.team.share(keys[start : start + self.batch_size]))
             yield from (batch[at : at + self.micro_batch] for at in range(0, len(batch), self.micro_batch))
+
+    @property
+    def parts(self) -> int:
+        "How many micro-batches this process has in each full batch."
+        return math.ceil(len(self.team.share(range(self.batch_size))) / self.micro_batch)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -61,13 +70,20 @@ class Order:
 def _collate_pairs(pairs: Sequence[tuple[Batch, Batch]]) -> tuple[Batch, Batch]:
     return collate([inputs for inputs, _ in pairs]), collate([targets for _, targets in pairs])
 
-# %% ../../nbs/62_batches.ipynb #cadf7691
+# %% ../../nbs/62_batches.ipynb #ec668ce8
 def batches(
-    model: HOIModel, samples: Sequence[Sample], schedule: Schedule, variation: Any = None, shuffle: bool = False
+    model: HOIModel,
+    samples: Sequence[Sample],
+    schedule: Schedule,
+    variation: Any = None,
+    shuffle: bool = False,
+    team: Team | None = None,
 ) -> DataLoader[Any]:
     "A loader of input and target dictionaries for `model`."
     size, on_gpu = min(schedule.batch_size, len(samples)), model.device.type == "cuda"
-    order = Order(len(samples), size, schedule.micro_batch or size, schedule.seed if shuffle else None)
+    order = Order(len(samples), size, schedule.micro_batch or size, schedule.seed if shuffle else None, team or Team())
+    if size < order.team.size:
+        raise InputError(f"a batch of {size} cannot be shared among {order.team.size} processes")
     workers = min((os.cpu_count() or 1) - 1, 12) if on_gpu else 0
     examples = Examples(model, samples, variation)
     return DataLoader(examples, batch_sampler=order, collate_fn=_collate_pairs, num_workers=workers, pin_memory=on_gpu)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECIPES', 'Schedule', 'Recipe', 'load_recipe']
 
-# %% ../../nbs/61_recipes.ipynb #01240c15
+# %% ../../nbs/61_recipes.ipynb #fc14e4a1
 import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -14,6 +14,7 @@ from ..core.files import InputError
 from ..data.augmentation import Augmentation
 from ..ipnet.grouping import GROUPINGS
 from ..ipnet.model import IPNetConfig
+from .box_finder import BoxFinderConfig
 from ..vspgmn.network import VSPGMNConfig
 from ..vspgmn.noise import BoxNoise
 
@@ -47,16 +48,16 @@ class Schedule:
             return self.lr if progress < 0.5 else self.lr * 3
         return self.lr * min(0.04 + progress / 0.1, (1 + math.cos(math.pi * progress)) / 2)
 
-# %% ../../nbs/61_recipes.ipynb #52d86130
+# %% ../../nbs/61_recipes.ipynb #b5782241
 @dataclass(frozen=True)
 class Recipe:
     "What to build, how to vary its training data, and how to train it."
 
-    model: IPNetConfig | VSPGMNConfig
+    model: IPNetConfig | VSPGMNConfig | BoxFinderConfig
     variation: Augmentation | BoxNoise | None
     schedule: Schedule
 
-# %% ../../nbs/61_recipes.ipynb #1aafd3cb
+# %% ../../nbs/61_recipes.ipynb #3be6f699
 RECIPES = {
     "paper": Recipe(
         IPNetConfig(flip_test=True, grouping=GROUPINGS["paper"]),
@@ -67,6 +68,19 @@ RECIPES = {
         IPNetConfig("resnet18.a1_in1k", size=256, sigma=1.75, point_bias=-4.6, center_pool=False),
         Augmentation(scale=(0.8, 1.15), colour=0.2),
         Schedule(epochs=50, batch_size=4, lr=2e-3, weight_decay=0.01),
+    ),
+    "ipnet-vcoco": Recipe(
+        IPNetConfig(
+            "vit_small_patch14_dinov2.lvd142m",
+            neck=48,
+            cached=(448, 384),
+            size=256,
+            sigma=2.0,
+            point_bias=-5.5,
+            flip_test=True,
+        ),
+        Augmentation(scale=(0.75, 1.15)),
+        Schedule(epochs=14, batch_size=8, lr=3e-3, weight_decay=0.05, validations=4),
     ),
     "tiny": Recipe(
         IPNetConfig("hourglass-tiny", size=96, sigma=1.0, point_bias=-4.6),
@@ -102,6 +116,13 @@ RECIPES |= {
     "vspgmn-vcoco": Recipe(_WITH_DETECTOR, BoxNoise(), Schedule(epochs=20, batch_size=32, lr=3e-3, weight_decay=0.1)),
     "fine-tune": Recipe(_WITH_DETECTOR, BoxNoise(), Schedule(epochs=60, batch_size=8, lr=1e-3, weight_decay=0.1)),
 }
+
+# %% ../../nbs/61_recipes.ipynb #2b16e683
+RECIPES["detector"] = Recipe(
+    BoxFinderConfig(),
+    Augmentation(scale=(0.8, 1.2), colour=0.2),
+    Schedule(epochs=20, batch_size=4, lr=1e-4, weight_decay=1e-4, validations=2),
+)
 
 # %% ../../nbs/61_recipes.ipynb #34aec637
 def load_recipe(recipe: str | Recipe, **changes: Any) -> Recipe:

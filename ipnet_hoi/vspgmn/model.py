@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TINY_GRAPH', 'graph_loss', 'VSPGMN']
 
-# %% ../../nbs/48_vspgmn.ipynb #708c240b
+# %% ../../nbs/48_vspgmn.ipynb #6a94ac3f
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -22,8 +22,9 @@ from ..core.images import image_size, sample_image
 from ..core.records import Detections, Interactions, Sample
 from ..core.vocabulary import Vocabulary
 from ..model import Batch, HOIModel, best_triplets, possible_classes
+from ..perception.cache import Arrays
 from ..perception.devices import Placement
-from ..perception.encoders import BoxEncoder, word_vectors
+from ..perception.encoders import ImageEncoder, box_features, word_vectors
 from .graph import node_tensors
 from .network import GraphNetwork, VSPGMNConfig
 from .noise import BoxNoise, carried_links, spoil, stand_ins, vary
@@ -63,7 +64,7 @@ def _frame_size(sample: Sample) -> Floats:
         return np.array(size, dtype=np.float64)
     return sample.given.boxes[:, 2:].max(axis=0, initial=1)
 
-# %% ../../nbs/48_vspgmn.ipynb #ef28c2ad
+# %% ../../nbs/48_vspgmn.ipynb #5b468771
 class VSPGMN(HOIModel):
     "Attention graphs and a pose network over an image's detections."
 
@@ -81,7 +82,7 @@ class VSPGMN(HOIModel):
         if pretrained:
             self.words[:-1] = word_vectors(vocabulary.objects, config.word_width, config.text_encoder)
 
-    def inherit(self, source: "VSPGMN") -> None:  # type: ignore[override]
+    def inherit(self, source: "VSPGMN") -> None:
         rows = source.vocabulary.object_ids(self.vocabulary.objects)
         self.words[:-1] = source.words.cpu()[rows]
         if new := [self.vocabulary.objects[row] for row in np.flatnonzero(rows < 0)]:
@@ -100,17 +101,20 @@ class VSPGMN(HOIModel):
         return self.config.visual == "detector"
 
     @cached_property
-    def box_encoder(self) -> BoxEncoder:
-        return BoxEncoder(self.config.visual, Placement(self.device, self.bfloat16))
+    def encoder(self) -> ImageEncoder:
+        return ImageEncoder(self.config.visual, Placement(self.device, self.in_bfloat16), side=672)
 
     def prepare(self, sample: Sample) -> Sample:
         found, name = sample.given, self.config.visual
         if name in ("", "detector") or sample.image is None or found.features is not None or not len(found):
             return sample
-        settings = name, self.bfloat16, found.boxes.tobytes()
-        looks = self.cache.get(
-            sample.image, settings, lambda: {"x": self.box_encoder(sample_image(sample), found.boxes)}
-        )
+        settings = name, self.in_bfloat16, found.boxes.tobytes()
+
+        def look() -> Arrays:
+            image = sample_image(sample)
+            return {"x": box_features(self.encoder(image), found.boxes, image.size)}
+
+        looks = self.cache.get(sample.image, settings, look)
         if (width := looks["x"].shape[1]) != self.config.visual_width:
             raise InputError(f"{name} gives {width} features for a box, but visual_width is {self.config.visual_width}")
         found = replace(found, features=looks["x"])

@@ -22,12 +22,12 @@ from .pose_network import PoseNetwork
 # %% ../../nbs/47_vspgmn_network.ipynb #f1927ff3
 CUES = ("visual", "spatial", "semantic", "pose")
 
-# %% ../../nbs/47_vspgmn_network.ipynb #083ad66f
+# %% ../../nbs/47_vspgmn_network.ipynb #a3587ecf
 @dataclass(frozen=True)
 class VSPGMNConfig:
     "Everything about a VSP-GMN but its vocabulary and weights."
 
-    visual: str = "resnet50.a1_in1k"  # "detector", a timm model for `BoxEncoder`, or "" for none
+    visual: str = "resnet50.a1_in1k"  # "detector", a timm model for `ImageEncoder`, or "" for none
     visual_width: int = 1024  # of its features
     text_encoder: str = TEXT_ENCODER  # "" for random word vectors
     word_width: int = 300

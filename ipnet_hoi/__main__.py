@@ -1,0 +1,5 @@
+"For `python -m ipnet_hoi`, which is how `torchrun` starts the command."
+
+from ipnet_hoi.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,162 @@
+import errno
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from ipnet_hoi import InputError, load_model, train
+from ipnet_hoi.core.records import Detections
+from ipnet_hoi.data.augmentation import Augmentation
+from ipnet_hoi.data.scenes import SCENE_VOCABULARY, make_scene, make_scenes
+from ipnet_hoi.data.simple import save_scenes
+from ipnet_hoi.ipnet.model import IPNet
+from ipnet_hoi.model import collate
+from ipnet_hoi.training import saved
+from ipnet_hoi.training.recipes import RECIPES, Recipe, Schedule
+from ipnet_hoi.vspgmn.model import TINY_GRAPH
+from ipnet_hoi.vspgmn.noise import BoxNoise
+
+POINTS = replace(RECIPES["tiny"], variation=Augmentation(), schedule=Schedule(3, 4, 1e-3, validations=1))
+GRAPH = Recipe(replace(TINY_GRAPH, dropout=0.2), BoxNoise(), POINTS.schedule)
+QUIET = {"progress": False, "bfloat16": False, "device": "cpu"}
+
+
+def assert_same_weights(one, other, **tolerance):
+    torch.testing.assert_close(one.state_dict(), other.state_dict(), **(tolerance or {"atol": 0, "rtol": 0}))
+
+
+@pytest.mark.parametrize("recipe", [POINTS, GRAPH], ids=["ipnet", "vspgmn"])
+def test_a_run_that_meets_a_full_disk_resumes_to_the_same_weights(tmp_path, monkeypatch, recipe):
+    labels, write, calls = make_scenes(12), saved.save_file, []
+    unbroken = train(labels, None, recipe, **QUIET).model
+
+    def fills_up(tensors, path, notes):
+        write(tensors, path, notes)
+        calls.append(path)
+        if len(calls) > 4:  # the start and the first epoch are saved
+            path.write_bytes(path.read_bytes()[:999])
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(saved, "save_file", fills_up)
+        train(labels, tmp_path, recipe, **QUIET)
+    assert 1 <= len(json.loads((tmp_path / "history.json").read_text())) < 3
+    train(labels, tmp_path, resume=True, **QUIET)
+    assert_same_weights(load_model(tmp_path), unbroken)
+
+
+def test_a_killed_command_resumes_to_the_same_weights(cli, tmp_path):
+    save_scenes(make_scenes(32), tmp_path)
+    arguments = ["train", "labels.json", "--recipe", "tiny", "--epochs", "8", "--no-bfloat16", "--device", "cpu"]
+    threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+    command = [sys.executable, "-m", "ipnet_hoi", *arguments, "--out", "killed"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | threads) as process:
+        next(line for line in process.stdout if line.startswith(b"epoch 2"))
+        time.sleep(0.1)
+        process.kill()
+    assert "--resume" in cli(*arguments, "--out", "killed", status=1).err
+    assert "epoch 1/" not in cli(*arguments, "--out", "killed", "--resume").out
+    cli(*arguments, "--out", "unbroken")
+    assert_same_weights(load_model("killed"), load_model("unbroken"))
+
+
+EXACT = replace(
+    GRAPH, model=TINY_GRAPH, schedule=Schedule(2, 7, 1e-3, validations=1)
+)  # no dropout, and no poses to norm
+
+
+def test_accumulated_gradients_equal_those_of_the_whole_batch():
+    whole, parts = (train(make_scenes(21), None, EXACT, micro_batch=size, **QUIET).model for size in (None, 3))
+    assert_same_weights(whole, parts, atol=2e-4, rtol=0)
+
+
+def torchrun(*arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    start = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    alone = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    result = subprocess.run([*start, f"--master-port={port}", *arguments], env=os.environ | alone, capture_output=True, timeout=200)
+    assert result.returncode == 0, result.stderr.decode()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_two_processes_train_and_predict_like_one(cli, tmp_path):
+    save_scenes(make_scenes(21), tmp_path)
+    saved.save_model(train(make_scenes(7), None, EXACT, epochs=1, **QUIET).model, "start")
+    arguments = "train labels.json --init start --epochs 2 --batch-size 7 --micro-batch 3 --no-bfloat16".split()
+    torchrun("-m", "ipnet_hoi", *arguments, "--out", "two")
+    cli(*arguments, "--out", "one", "--device", "cpu")
+    assert_same_weights(load_model("two"), load_model("one"), atol=2e-4, rtol=0)
+    assert not torch.allclose(
+        *(load_model(name).network.readout.pair.whole.weight for name in ["two", "start"]), atol=1e-3
+    )
+
+    arguments = "predict images --model one --detections labels.json --threshold 0 --no-draw --no-bfloat16".split()
+    torchrun("-m", "ipnet_hoi", *arguments, "--out", "found2")
+    cli(*arguments, "--out", "found1")
+    one, two = (
+        sorted(line.split('"score"')[0] for line in (tmp_path / name / "predictions.jsonl").open())
+        for name in ["found1", "found2"]
+    )
+    assert one == two and os.listdir("found2") == ["predictions.jsonl"]
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_odd_batches_have_finite_gradients(bfloat16):
+    model, scene = IPNet(SCENE_VOCABULARY, POINTS.model), make_scene(5)
+    flat = replace(scene, detections=Detections.of([[9, 9, 9, 9]] * 4, scene.detections.labels))
+    model.in_bfloat16 = bfloat16
+    for sample in [scene, scene.with_links(np.arange(0)), flat]:
+        inputs, targets = (collate([part]) for part in model.example(sample, Augmentation(), 0))
+        (loss := model.loss(model(inputs), targets)).backward()
+        assert loss.isfinite() and all(weights.grad.isfinite().all() for weights in model.parameters())
+
+
+def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
+    with pytest.raises(FloatingPointError, match="scene_"):
+        train(make_scenes(8), tmp_path, POINTS, lr=1e30, **QUIET)
+    assert all(tensor.isfinite().all() for tensor in load_model(tmp_path).state_dict().values())
+
+
+def test_resuming_on_other_labels_or_settings_is_refused(tmp_path):
+    train(make_scenes(8), tmp_path, GRAPH, epochs=1, **QUIET)
+    with pytest.raises(InputError, match="other labels"):
+        train(make_scenes(9), tmp_path, resume=True, **QUIET)
+    with pytest.raises(InputError, match="other settings"):
+        train(make_scenes(8), tmp_path, resume=True, lr=0.5, **QUIET)
+    assert len(train(make_scenes(8), tmp_path, resume=True, epochs=2, **QUIET).history) == 2
+
+
+def test_absent_and_broken_photographs(cli, tmp_path):
+    save_scenes(make_scenes(10), tmp_path)
+    (tmp_path / "images/scene_00001.png").unlink()
+    said = cli("train", "labels.json", "--out", "a", "--recipe", "tiny", "--epochs", 1).out
+    assert "9 of 10 images; 1 are absent" in said
+    assert said.index("cannot find ball, crate") < said.index("epoch 1/1")
+    (tmp_path / "images/scene_00002.png").write_text("not a photograph")
+    assert "scene_00002.png" in cli("train", "labels.json", "--out", "b", "--recipe", "tiny", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda card: card.update(format_version=99), "upgrade"),
+        (lambda card: card["config"].update(center_pool=False), "do not fit"),
+        (lambda card: card["config"].update(size="big"), "size"),
+        (lambda card: card.pop("vocabulary"), "vocabulary"),
+    ],
+)
+def test_a_model_that_does_not_fit_is_refused(tmp_path, change, message):
+    saved.save_model(IPNet(SCENE_VOCABULARY, POINTS.model), tmp_path)
+    change(card := json.loads((tmp_path / "model.json").read_text()))
+    (tmp_path / "model.json").write_text(json.dumps(card))
+    with pytest.raises(InputError, match=message):
+        load_model(tmp_path)
