@@ -83,7 +83,7 @@ def best_triplets(
 # %% ../nbs/29_model.ipynb #e6657b0e
 MAX_DETECTIONS = 400
 
-# %% ../nbs/29_model.ipynb #8e198d8a
+# %% ../nbs/29_model.ipynb #174b1706
 class HOIModel(nn.Module, ABC):
     "A model of who does what to which object."
 
@@ -147,6 +147,9 @@ class HOIModel(nn.Module, ABC):
     def frozen(self, placement: Placement) -> Self:
         "Make this model as fast as it can be on `placement`. After that it can only predict."
         return self.place(placement).eval().requires_grad_(False)
+
+    def speed_up(self, training: bool) -> None:
+        "Compile the network, where its shapes are fixed. That takes minutes, and pays on a GPU."
 
     def forward(self, batch: Batch) -> Batch:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.in_bfloat16):

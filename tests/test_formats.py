@@ -26,7 +26,9 @@ def with_all_roles(sample, vocabulary):
     "In V-COCO's layout, whoever hits has both of its roles, with a box or without."
     things = {(human, action): thing for human, action, thing in sample.links.tolist()}
     roles = role_verbs(vocabulary)
-    links = {(h, role, things.get((h, role), -1)) for h, action in things for role in roles[vocabulary.actions[action].verb]}
+    links = {
+        (h, role, things.get((h, role), -1)) for h, action in things for role in roles[vocabulary.actions[action].verb]
+    }
     return replace(sample, links=np.array(sorted(links), dtype=np.int64).reshape(-1, 3))
 
 

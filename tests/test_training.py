@@ -83,7 +83,9 @@ def torchrun(*arguments):
         port = probe.getsockname()[1]
     start = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     alone = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
-    result = subprocess.run([*start, f"--master-port={port}", *arguments], env=os.environ | alone, capture_output=True, timeout=200)
+    result = subprocess.run(
+        [*start, f"--master-port={port}", *arguments], env=os.environ | alone, capture_output=True, timeout=200
+    )
     assert result.returncode == 0, result.stderr.decode()
 
 

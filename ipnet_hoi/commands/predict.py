@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['picture_paths', 'Painter', 'Tally', 'reported', 'predict_command', 'label_command']
 
-# %% ../../nbs/94_predict_command.ipynb #1456de35
+# %% ../../nbs/94_predict_command.ipynb #ed6333c6
 import argparse
 import itertools
-import os
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,11 +20,11 @@ from tqdm import tqdm
 
 from .console import check_outputs, say
 from ..core.boxes import centres
-from ..core.files import InputError, replacing
+from ..core.files import InputError, parse_json, read_bytes, replacing, write_json
 from ..core.records import hardened
 from ..data.formats import write_labels
 from ..data.inspection import totals
-from ..data.sources import Source, list_sources, unique_name
+from ..data.sources import DRAWN_LIST, Source, list_sources, unique_name
 from ..data.video import video_writer
 from ..drawing.triplets import render, save_interactions
 from ..evaluation.report import format_table
@@ -98,10 +97,11 @@ def reported(
             tally.add(result)
             yield result
 
-# %% ../../nbs/94_predict_command.ipynb #74cdc3a9
+# %% ../../nbs/94_predict_command.ipynb #e148f720
 def _predictor(options: argparse.Namespace) -> Predictor:
     settings = {
-        name: getattr(options, name) for name in ["detector", "side", "poses", "device", "bfloat16", "verbs", "fast"]
+        name: getattr(options, name)
+        for name in ["detector", "side", "poses", "device", "bfloat16", "verbs", "fast", "compile"]
     }
     return Predictor.load(options.model, **settings)
 
@@ -138,18 +138,16 @@ def _write_csv(lines: Path, path: Path) -> None:
         while block := file.readlines(1 << 20):
             table.write(csv_text(table_rows(map(msgspec.json.decode, block))))
 
-# %% ../../nbs/94_predict_command.ipynb #8e27fb2c
-def _sources(given: Sequence[str], out: Path) -> list[Source]:
-    "The sources, without what an earlier run has put into `out` if that lies within one of them."
-    inside = Path(os.path.abspath(out))
-    is_source = any(Path(os.path.abspath(each)).is_relative_to(inside) for each in given)
-    return list_sources(list(given), skip=inside if (out / "predictions.jsonl").exists() and not is_source else None)
+# %% ../../nbs/94_predict_command.ipynb #a32eeea1
+def _note_drawn(paths: Iterable[Path], out: Path) -> None:
+    earlier = parse_json(read_bytes(path), list[str], path) if (path := out / DRAWN_LIST).exists() else []
+    write_json(path, sorted({*earlier, *(each.relative_to(out).as_posix() for each in paths)}))
 
-# %% ../../nbs/94_predict_command.ipynb #ab5a6647
+# %% ../../nbs/94_predict_command.ipynb #08f13ce3
 def predict_command(options: argparse.Namespace) -> int:
     team, tally = join_team(), Tally()
     out = team.gather(options.out or _new_folder())[0]
-    sources, lines = _sources(options.sources, out), out / "predictions.jsonl"
+    sources, lines = list_sources(options.sources), out / "predictions.jsonl"
     paths = {} if options.no_draw else picture_paths(sources, out)
     inputs = [options.detections, *(source.place for source in sources if isinstance(source.place, Path))]
     check_outputs(
@@ -163,6 +161,8 @@ def predict_command(options: argparse.Namespace) -> int:
     total, started = None if any(source.is_video for source in own) else len(own), time.perf_counter()
     results = reported(predictor.run(own, supply, options.threshold), tally, total, quiet=not team.leads)
     team.gather(None)  # everyone has seen the folder as it was
+    if paths and team.leads:
+        _note_drawn(paths.values(), out)
     painter = None if options.no_draw else Painter(paths, options.threshold or predictor.model.config.threshold)
     interrupted = _write_results(results, parts[team.rank], painter)
     tallies = team.gather(tally)
@@ -181,9 +181,9 @@ def predict_command(options: argparse.Namespace) -> int:
             say(f"error: {failures:,} could not be handled", problem=True)
     return 130 if interrupted else int(failures > 0)
 
-# %% ../../nbs/94_predict_command.ipynb #dad20b79
+# %% ../../nbs/94_predict_command.ipynb #d93dc0df
 def label_command(options: argparse.Namespace) -> int:
-    sources, tally = list_sources(list(options.sources)), Tally()
+    sources, tally = list_sources(options.sources), Tally()
     check_outputs(
         [options.out], [options.detections, *(s.place for s in sources if isinstance(s.place, Path))], options.overwrite
     )

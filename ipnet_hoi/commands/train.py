@@ -89,7 +89,7 @@ def _detector(labels: Labels, name: str, options: argparse.Namespace, tell: Call
         team.gather(None)
     return str(folder)
 
-# %% ../../nbs/95_train_command.ipynb #b00f606e
+# %% ../../nbs/95_train_command.ipynb #409e7534
 def train_command(options: argparse.Namespace) -> int:
     tell = say if join_team().leads else lambda _: None
     start = _start(options)
@@ -108,7 +108,7 @@ def train_command(options: argparse.Namespace) -> int:
     own = start.detector.name if isinstance(start, HOIModel) else DEFAULT_DETECTOR
     detector = _detector(labels, options.detector or own, options, tell)
     tell(f"training on {len(labels):,} images, on {Placement.of(options.device, options.bfloat16)}")
-    names = "resume device bfloat16 cache epochs batch_size micro_batch lr seed".split()
+    names = "resume device bfloat16 compile cache epochs batch_size micro_batch lr seed".split()
     settings: dict[str, Any] = {name: getattr(options, name) for name in names} | {
         "detector": None if detector == own else detector
     }

@@ -73,7 +73,7 @@ def _backbone(config: IPNetConfig, pretrained: bool) -> StackedHourglass | Pretr
         )
     return backbone
 
-# %% ../../nbs/39_ipnet.ipynb #0dfef4d9
+# %% ../../nbs/39_ipnet.ipynb #473f167d
 class IPNet(HOIModel):
     "Interaction points and vectors from pixels, grouped with the detections."
 
@@ -117,6 +117,10 @@ class IPNet(HOIModel):
             for part in [self.backbone, *(cast(Heads, heads).pool for heads in self.heads)]:
                 lower_weights(part)
         return super().frozen(placement).to(memory_format=torch.channels_last)
+
+    def speed_up(self, training: bool) -> None:
+        mode = "reduce-overhead" if self.device.type == "cuda" and not training else None  # with CUDA graphs
+        self.maps = torch.compile(self.maps, mode=mode, dynamic=False)  # type: ignore[method-assign]
 
     def frame(self, sample: Sample) -> Frame:
         return Frame(sample.size or sample_image(sample).size, self.config.size)

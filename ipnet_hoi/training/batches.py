@@ -70,7 +70,7 @@ class Order:
 def _collate_pairs(pairs: Sequence[tuple[Batch, Batch]]) -> tuple[Batch, Batch]:
     return collate([inputs for inputs, _ in pairs]), collate([targets for _, targets in pairs])
 
-# %% ../../nbs/62_batches.ipynb #ec668ce8
+# %% ../../nbs/62_batches.ipynb #4c5c8e00
 def batches(
     model: HOIModel,
     samples: Sequence[Sample],
@@ -86,4 +86,5 @@ def batches(
         raise InputError(f"a batch of {size} cannot be shared among {order.team.size} processes")
     workers = min((os.cpu_count() or 1) - 1, 12) if on_gpu else 0
     examples = Examples(model, samples, variation)
-    return DataLoader(examples, batch_sampler=order, collate_fn=_collate_pairs, num_workers=workers, pin_memory=on_gpu)
+    ahead: dict[str, Any] = {"num_workers": workers, "persistent_workers": workers > 0, "pin_memory": on_gpu}
+    return DataLoader(examples, batch_sampler=order, collate_fn=_collate_pairs, generator=torch.Generator(), **ahead)

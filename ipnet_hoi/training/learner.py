@@ -77,23 +77,34 @@ class Accumulate(Callback):
 class Diverged(FloatingPointError):
     "Training reached a value that is not a number."
 
-# %% ../../nbs/64_learner.ipynb #16031779
+# %% ../../nbs/64_learner.ipynb #95ba0940
 class StopAtNaN(Callback):
     "Stops training at a loss that is not finite, and names the batch's images."
 
     def __init__(self, samples: Sequence[Sample]) -> None:
         self.samples = samples
 
+    def before_train(self) -> None:
+        self.recent: list[tuple[Tensor, Tensor]] = []
+
     def before_backward(self) -> None:
-        if not self.learn.loss.isfinite():
-            self.stop(f"the loss is {self.learn.loss.item()}")
+        if len(self.recent) == 50:
+            self.check()
+        self.recent.append((self.learn.loss.detach(), self.learn.yb[0]["position"]))
 
     def after_train(self) -> None:
+        self.check()
         if not all(weights.isfinite().all() for weights in self.learn.model.state_dict().values()):
-            self.stop("the weights are not finite")
+            self.stop("the weights are not finite", self.learn.yb[0]["position"])
 
-    def stop(self, reason: str) -> None:
-        names = ", ".join(self.samples[row].name for row in self.learn.yb[0]["position"].flatten().tolist())
+    def check(self) -> None:
+        for loss, positions in self.recent:
+            if not loss.isfinite():
+                self.stop(f"the loss is {loss.item()}", positions)
+        self.recent.clear()
+
+    def stop(self, reason: str, positions: Tensor) -> None:
+        names = ", ".join(self.samples[row].name for row in positions.flatten().tolist())
         raise Diverged(f"{reason} in epoch {self.learn.epoch + 1}, at the batch of {names}. Try a lower learning rate")
 
 # %% ../../nbs/64_learner.ipynb #19bee18a

@@ -89,7 +89,7 @@ RECIPES = {
     ),
 }
 
-# %% ../../nbs/61_recipes.ipynb #46e1827f
+# %% ../../nbs/61_recipes.ipynb #3e0045de
 _LABELS_ONLY = VSPGMNConfig(
     "",
     0,
@@ -100,7 +100,6 @@ _LABELS_ONLY = VSPGMNConfig(
     dropout=0.15,
     pose_dropout=0,
     enriched=True,
-    score_power=2,
 )
 _WITH_DETECTOR = replace(_LABELS_ONLY, visual="detector", visual_width=256)
 RECIPES |= {

@@ -120,7 +120,7 @@ def _own_validation(labels: Labels) -> Labels:
     labelled = [sample for sample in labels.samples if len(sample.links)]
     return labels if len(labels) <= 500 else replace(labels, samples=labelled[:: math.ceil(len(labelled) / 500)])
 
-# %% ../../nbs/65_train.ipynb #f5c788ab
+# %% ../../nbs/65_train.ipynb #42800a84
 def train(
     labels: Labels,
     out: str | Path | None = None,  # the run's folder; None saves nothing
@@ -132,6 +132,7 @@ def train(
     resume: bool = False,  # continue from the checkpoint in `out`, if there is one
     device: str | None = None,
     bfloat16: bool | None = None,  # by default, wherever it is native
+    compile: bool = False,  # with torch.compile
     cache: str | Path | None = None,  # a folder for frozen features; by default `cache` in `out`
     progress: bool = True,
     **changes: Any,  # to the recipe's `Schedule`, such as epochs=10
@@ -157,6 +158,8 @@ def train(
     )
     model, placement = run.model, Placement.of(device, bfloat16)
     model.place(placement).cache = FeatureCache(Path(cache) if cache else folder and folder / "cache")
+    if compile:
+        model.speed_up(training=True)
     if detector is not None and not resuming:
         model.detector = replace(model.detector, name=str(detector), side=None)
     finder = _detector_for(model, labels, placement)

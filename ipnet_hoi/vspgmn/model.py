@@ -29,7 +29,7 @@ from .graph import node_tensors
 from .network import GraphNetwork, VSPGMNConfig
 from .noise import BoxNoise, carried_links, spoil, stand_ins, vary
 
-# %% ../../nbs/48_vspgmn.ipynb #043c7804
+# %% ../../nbs/48_vspgmn.ipynb #ef185640
 def graph_loss(outputs: Batch, targets: Batch, possible: Tensor) -> Tensor:
     "The mean over images of the summed cross-entropy. `possible` is (objects + 2, actions): see `VSPGMN.possible`."
     logits, (image, human, thing), links = outputs["logits"], outputs["rows"].unbind(1), targets["links"]
@@ -44,15 +44,13 @@ def graph_loss(outputs: Batch, targets: Batch, possible: Tensor) -> Tensor:
         0, places.flatten(), links[..., 3].flatten(), "amax"
     )
 
-    real, classes = targets["real"], targets["classes"][image, thing]
-    counts = (
-        (targets["labelled"][image, human] > 0) & (real[image, human] != 0) & ((real[image, thing] != 0) | (thing < 0))
+    weight = possible[torch.where(thing < 0, -2, targets["classes"][image, thing])] & (
+        targets["labelled"][image, human, None] > 0
     )
-    weight = possible[torch.where(thing < 0, -2, classes)] & counts[:, None]
     verbs = F.binary_cross_entropy_with_logits(
         logits, wanted[: logits.numel()].view_as(logits), weight.float(), reduction="sum"
     )
-    real = real[targets["labelled"] >= 0]
+    real = targets["real"][targets["labelled"] >= 0]
     boxes = F.binary_cross_entropy_with_logits(
         outputs["real"], real.clamp(min=0).float(), (real >= 0).float(), reduction="sum"
     )
@@ -64,7 +62,7 @@ def _frame_size(sample: Sample) -> Floats:
         return np.array(size, dtype=np.float64)
     return sample.given.boxes[:, 2:].max(axis=0, initial=1)
 
-# %% ../../nbs/48_vspgmn.ipynb #5b468771
+# %% ../../nbs/48_vspgmn.ipynb #41bd4f7a
 class VSPGMN(HOIModel):
     "Attention graphs and a pose network over an image's detections."
 
@@ -162,20 +160,19 @@ class VSPGMN(HOIModel):
     def loss(self, outputs: Batch, targets: Batch) -> Tensor:
         return graph_loss(outputs, targets, torch.from_numpy(self.possible()).to(self.device))
 
-    def sureness(self, found: Detections, real: Floats) -> Floats:
-        "The probability that each of `found` is real, and a last 1 for no object."
+    def sureness(self, found: Detections) -> Floats:
+        "What each of `found` multiplies a score by: 1 if the network has rescored it, and a last 1 for no object."
         plain, features = found.scores**self.config.score_power, found.features
-        if self.network.rescoring is None or features is None or features.shape[1] != self.config.visual_width:
+        if not self.uses_detector or features is None or features.shape[1] != self.config.visual_width:
             return np.append(plain, 1)
-        return np.append(np.where(np.isnan(features[:, 0]) | (found.scores >= 1), plain, real), 1)
+        return np.append(np.where(np.isnan(features[:, 0]), plain, 1), 1)
 
     def read(self, outputs: Batch, samples: Sequence[Sample]) -> list[Interactions]:
-        chances, real = (outputs[key].detach().double().sigmoid().cpu().numpy() for key in ["logits", "real"])
+        chances = outputs["logits"].detach().double().sigmoid().cpu().numpy()
         rows, possible, results = outputs["rows"].cpu().numpy(), self.possible(), []
-        reals = np.split(real, np.cumsum([len(sample.given) for sample in samples]))
         for image, sample in enumerate(samples):
             found, own = sample.given, rows[:, 0] == image
-            sure, (_, humans, things) = self.sureness(found, reals[image]), rows[own].T
+            sure, (_, humans, things) = self.sureness(found), rows[own].T
             classes = np.append(self.vocabulary.object_ids(found.labels), -2)[things]
             scores = chances[own] * possible[classes] * (sure[humans] * sure[things])[:, None]
             row, action = (scores > 1e-5).nonzero()

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['CUES', 'VSPGMNConfig', 'PlainCues', 'RichCues', 'Rescoring', 'GraphNetwork']
 
-# %% ../../nbs/47_vspgmn_network.ipynb #5295c1bd
+# %% ../../nbs/47_vspgmn_network.ipynb #a02c81af
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..core.files import InputError, some
@@ -113,7 +114,7 @@ class Rescoring(nn.Module):
         sureness = _sureness(scores)
         return (sureness / 2 + self.correction(torch.cat([nodes.float(), sureness / 4], dim=1)).float())[:, 0]
 
-# %% ../../nbs/47_vspgmn_network.ipynb #cc58cd05
+# %% ../../nbs/47_vspgmn_network.ipynb #633875b8
 class GraphNetwork(nn.Module):
     "A padded batch of nodes to logits."
 
@@ -150,6 +151,9 @@ class GraphNetwork(nn.Module):
             logits = self.readout(graph, torch.cat([nodes, words], dim=1), edges, hint)
             scores = graph.nodes["scores"]
             real = torch.zeros_like(scores) if self.rescoring is None else self.rescoring(nodes, scores)
+            if self.rescoring is not None:
+                doubt = F.logsigmoid(real) * (~graph.nodes["features"][:, 0].isnan() & (scores < 1))
+                logits = logits + torch.cat([doubt[graph.humans] + doubt[graph.objects], doubt[graph.people]])[:, None]
         partners = torch.cat([graph.places[graph.objects, 1], torch.full_like(graph.people, -1)])
         rows = torch.cat([graph.places[torch.cat([graph.humans, graph.people])], partners[:, None]], dim=1)
         return {"logits": logits + pose_logits, "rows": rows, "real": real, "attention": attention[graph.pairs]}

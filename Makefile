@@ -1,0 +1,42 @@
+# Every target sets up .venv on first use.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+READY := $(VENV)/ready
+export PATH := $(BIN):$(PATH)
+
+.PHONY: setup demo test lint test-gpu bench docs
+
+setup: $(READY)
+
+$(READY): settings.ini pyproject.toml setup.py
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	ln -sf nbdev-test $(BIN)/nbdev_test
+	touch $@
+
+demo: $(READY)
+	$(BIN)/python -c 'from ipnet_hoi.demo import demo; raise SystemExit(demo())'
+
+# One thread in each of two processes is faster than two threads in one.
+test: lint
+	OMP_NUM_THREADS=1 $(BIN)/nbdev_test --n-workers 2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses 2
+
+lint: $(READY)
+	$(BIN)/python tests/check_export.py
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check --isolated --select F ipnet_hoi
+	$(BIN)/mypy ipnet_hoi
+
+test-gpu: $(READY)
+	$(BIN)/python -m pytest --quiet tests/test_gpu.py
+
+bench: $(READY)
+	$(BIN)/python -m bench $(ONLY)
+
+# Needs Quarto: https://quarto.org/docs/get-started
+docs: $(READY)
+	$(BIN)/nbdev-docs
+	$(BIN)/nbdev-readme

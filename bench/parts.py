@@ -1,0 +1,59 @@
+"Grouping and the graph network, against their literal forms; and start-up."
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from bench import literal
+from bench.inputs import crowd
+from bench.timing import COMMAND, Row, run, seconds
+from ipnet_hoi import load_vocabulary
+from ipnet_hoi.core.images import Frame
+from ipnet_hoi.core.records import link
+from ipnet_hoi.ipnet.decoding import decode, framed_rows
+from ipnet_hoi.ipnet.grouping import GROUPINGS, group
+from ipnet_hoi.ipnet.points import draw_heatmaps, draw_vectors
+from ipnet_hoi.model import collate
+from ipnet_hoi.perception.devices import Placement
+from ipnet_hoi.vspgmn.model import VSPGMN, VSPGMNConfig
+
+SIZE = (512, 512)
+
+
+def _grouping(rng, people, things):
+    hico, frame = replace(load_vocabulary("hico"), classes=(), rare=()), Frame(SIZE, 512)
+    found = crowd(rng, people, things, size=SIZE)
+    truth = link(hico, found, rng.integers([0, 0, people], [people, 117, len(found)], (100, 3)))
+    rows = framed_rows(truth, frame)[None]
+    heat = draw_heatmaps(rows, 117, 128) * torch.rand(1, 117, 1, 1) * 0.9 + torch.rand(1, 117, 128, 128) * 0.01
+    vectors, plain = draw_vectors(rows, 128), (found.boxes.tolist(), found.scores.tolist(), found.is_person.tolist())
+    baseline = seconds(lambda: literal.algorithm_1(literal.decode_per_class(heat[0], vectors[0]), *plain), 5)
+    for name in ["paper", "best-fit"]:
+        ours = seconds(lambda n=name: group(decode(heat, vectors, [frame])[0], found, SIZE, hico, GROUPINGS[n]), 30)
+        yield Row(f"decoding and `{name}` grouping, {people} × {things} boxes", 1000 * ours, 1000 * baseline, "ms")
+
+
+@torch.no_grad()
+def _graph(rng, people, things):
+    model = VSPGMN(load_vocabulary("hico"), VSPGMNConfig(text_encoder="")).eval()
+    found = crowd(rng, people, things, 1024, SIZE)
+    boxes, looks, poses = (torch.tensor(x).float() for x in (found.boxes, found.features, found.poses))
+    words, is_person = model.words[model.vocabulary.object_ids(found.labels)], torch.tensor(found.is_person)
+    baseline = seconds(lambda: literal.vspgmn_logits(model.network, boxes, SIZE, is_person, looks, words, poses), 9)
+    model.frozen(Placement.of("cpu"))
+    ours = seconds(lambda: model(collate([model.nodes(found, np.array(SIZE))])), 30)
+    yield Row(f"VSP-GMN at the paper's sizes, {len(found)} detections", 1000 * ours, 1000 * baseline, "ms")
+
+
+def rows(folder):
+    torch.manual_seed(0)
+    rng = np.random.default_rng(0)
+    for people, things in [(10, 30), (1, 3)]:
+        yield from _grouping(rng, people, things)
+    for people, things in [(10, 30), (1, 3), (50, 100)]:
+        yield from _graph(rng, people, things)
+    baseline = seconds(lambda: run(sys.executable, "-c", "import torch"))
+    yield Row("`--help`", seconds(lambda: run(*COMMAND, "--help")), baseline)
+    yield Row("`import ipnet_hoi`", seconds(lambda: run(sys.executable, "-c", "import ipnet_hoi")), baseline)
