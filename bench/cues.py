@@ -28,6 +28,6 @@ if __name__ == "__main__":
         for name, changes in VARIANTS.items():
             if len(results.setdefault(name, [])) == seed:
                 variant = replace(recipe, model=replace(recipe.model, **changes))
-                run = train(training, None, variant, validation=val, epochs=6, validations=1, seed=seed, progress=False)
+                run = train(training, None, variant, validation=val, epochs=4, validations=1, seed=seed, progress=False)
                 results[name].append(round(100 * run.report.mean_ap, 2))
                 path.write_text(json.dumps(results) + "\n")

@@ -12,7 +12,7 @@ import numpy as np
 from ipnet_hoi import evaluate, load_model, read_labels
 from ipnet_hoi.evaluation.intervals import resampled_means
 from ipnet_hoi.ipnet.grouping import GROUPINGS, group
-from ipnet_hoi.ipnet.thresholds import threshold_table
+from ipnet_hoi.ipnet.thresholds import class_prior, threshold_table
 from ipnet_hoi.perception.cache import FeatureCache
 from ipnet_hoi.perception.detectors import load_detector
 from ipnet_hoi.perception.devices import Placement
@@ -23,11 +23,15 @@ def scorer(name, labels, cache):
     model = load_model(name).frozen(Placement.of())
     model.cache = cache
     points = [model.points(model.infer([sample]), [sample])[0] for sample in labels.samples]
+    prior = class_prior(model.counts)
     totals = np.array([model.counts[n].sum() for n, action in enumerate(model.vocabulary.actions) if action.role])
 
     def score(grouping=model.config.grouping, thresholds=model.config.point_thresholds):
-        table, pairs = threshold_table(model.vocabulary, model.counts, *thresholds), zip(points, labels.samples, strict=True)
-        found = {s.name: group(own, s.given, s.size, model.vocabulary, grouping, table) for own, s in pairs}
+        table, pairs = (
+            threshold_table(model.vocabulary, model.counts, *thresholds),
+            zip(points, labels.samples, strict=True),
+        )
+        found = {s.name: group(own, s.given, s.size, model.vocabulary, grouping, table, prior) for own, s in pairs}
         result = evaluate(labels, found, pairs_only=True).main
         usual = result.groups["mean"]
         rare = usual & (totals <= np.sort(totals[usual])[7])
@@ -42,16 +46,24 @@ def spread(value, draws):
 
 
 if __name__ == "__main__":
-    labels, cache = read_labels(sys.argv[1], images=sys.argv[2]), FeatureCache(Path(sys.argv[5]) if sys.argv[5:] else None)
+    labels, cache = (
+        read_labels(sys.argv[1], images=sys.argv[2]),
+        FeatureCache(Path(sys.argv[5]) if sys.argv[5:] else None),
+    )
     choice = load_model(sys.argv[3]).detector
     detector = load_detector(choice.name, side=choice.side)
-    labels = replace(labels, samples=[replace(s, detected=choice.selection(detector(s.image, cache))) for s in labels.samples])
+    labels = replace(
+        labels, samples=[replace(s, detected=choice.selection(detector(s.image, cache))) for s in labels.samples]
+    )
     pooled, plain = (scorer(name, labels, cache) for name in sys.argv[3:5])
 
     steps = {"points, angle filter": "angle", "+ distance ratio": "angle+ratio", "+ interaction box": "angle+ratio+box"}
     results = {"points alone": plain(replace(GROUPINGS["angle"], min_angle=None))}
     results |= {title: plain(GROUPINGS[name]) for title, name in steps.items()}
-    results |= {"interaction box, corner distance": plain(GROUPINGS["paper"]), "+ center-pool": pooled(GROUPINGS["paper"])}
+    results |= {
+        "interaction box, corner distance": plain(GROUPINGS["paper"]),
+        "+ center-pool": pooled(GROUPINGS["paper"]),
+    }
     results |= {"our grouping": pooled(), "our grouping, no center-pool": plain()}
     before = None
     for title, result in results.items():

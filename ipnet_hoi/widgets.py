@@ -6,11 +6,10 @@
 __all__ = ['draw_labels', 'browse_labels', 'draw_grouping', 'grouping_playground', 'draw_error', 'browse_errors',
            'try_photograph']
 
-# %% ../nbs/80_widgets.ipynb #aba65af6
+# %% ../nbs/80_widgets.ipynb #3345f0e4
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import Any
 
@@ -133,7 +132,7 @@ def grouping_playground(model: IPNet, image: ImageSource, detections: Detections
         corner=_slider("d_τ", 80, 0, 300, 5),
     )
 
-# %% ../nbs/80_widgets.ipynb #9d7dea76
+# %% ../nbs/80_widgets.ipynb #39fd1a30
 def draw_error(
     labels: Labels, errors: Sequence[tuple[str, Sample, Interactions]], number: int
 ) -> tuple[Image.Image, str]:
@@ -142,7 +141,9 @@ def draw_error(
         raise InputError("there is no false prediction")
     kind, sample, found = errors[number - 1]
     left, right = (render(_backdrop(sample), triplets) for triplets in (found, labels.interactions(sample)))
-    both = Image.fromarray(np.hstack([left, np.full((left.height, 8, 3), 255, dtype=np.uint8), right]))
+    both = Image.fromarray(
+        np.hstack([np.array(left), np.full((left.height, 8, 3), 255, dtype=np.uint8), np.array(right)])
+    )
     return both, f"{kind}: {found.phrases[0]} {found.scores[0]:.2f} in {sample.name}. The labels are on the right"
 
 # %% ../nbs/80_widgets.ipynb #ac8bdcfc

@@ -238,3 +238,38 @@ def test_a_model_from_the_hub(monkeypatch, tmp_path):
 def test_shipped_models_are_small_and_load(name):
     assert sum(path.stat().st_size for path in model_folder(name).iterdir()) <= 10_000_000
     assert load_model(name).counts.sum() > 5000
+
+
+def test_a_class_that_the_model_has_never_seen(monkeypatch):
+    known = load_model("vspgmn-hico")
+    horse = known.words[known.vocabulary.object_ids(["horse"])]
+    monkeypatch.setattr("ipnet_hoi.vspgmn.model.word_vectors", lambda names, *_: horse.expand(len(names), -1))
+    for name in ["vspgmn-vcoco", "vspgmn-hico"]:
+        assert "ride Pony" in Predictor.load(name)(photograph(), Detections.of(RIDER, ["person", "Pony"])).phrases
+
+
+def test_verbs_without_training(cli, tmp_path, monkeypatch):
+    class SeesJuggling:
+        def __init__(self, placement):
+            self.crops = lambda image, boxes: np.ones((len(boxes), 1))
+            self.phrases = lambda texts: np.array(
+                [[0.1 if "juggling" in text else -0.1 * ("ing" in text)] for text in texts]
+            )
+
+    monkeypatch.setattr(predictor, "ImageText", SeesJuggling)
+    monkeypatch.setattr(predictor, "likeness", functools.partial(predictor.likeness, text_encoder=""))
+    photograph().save(tmp_path / "a.jpg")
+    cli("predict", "a.jpg", "--verbs", "Juggle, wash", "--out", "out")
+    assert [(line["verb"], line["object"]) for line in lines(tmp_path / "out")] == [("Juggle", "horse")]
+    blind, seeing = (Predictor.load("vspgmn-hico", eyes=eyes)(photograph(), threshold=0) for eyes in (False, True))
+    assert seeing.filter(verb="ride").scores[0] < blind.filter(verb="ride").scores[0]
+
+
+def test_a_model_labels_photographs_and_another_learns_from_them(cli, tmp_path):
+    (tmp_path / "images").mkdir()
+    for number in range(4):
+        photograph().save(tmp_path / f"images/{number}.png")
+    cli("label", "images", "--out", "soft.json")
+    assert "model-labelled by vspgmn-vcoco" in cli("inspect", "soft.json").out
+    cli("train", "soft.json", "--recipe", "tiny", "--epochs", 1, "--out", "student")
+    assert "model-labelled" in load_model("student").trained_on

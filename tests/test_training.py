@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import torch
 
-from ipnet_hoi import InputError, load_model, train
-from ipnet_hoi.core.records import Detections
+from ipnet_hoi import InputError, load_model, load_vocabulary, train
+from ipnet_hoi.core.records import Detections, Labels, Sample
 from ipnet_hoi.data.augmentation import Augmentation
 from ipnet_hoi.data.scenes import SCENE_VOCABULARY, make_scene, make_scenes
 from ipnet_hoi.data.simple import save_scenes
@@ -162,3 +162,26 @@ def test_a_model_that_does_not_fit_is_refused(tmp_path, change, message):
     (tmp_path / "model.json").write_text(json.dumps(card))
     with pytest.raises(InputError, match=message):
         load_model(tmp_path)
+
+
+def test_near_equal_hico_boxes_are_one_person_in_training():
+    hico = load_vocabulary("hico")
+    boxes = Detections.of(
+        [[0, 0, 40, 90], [10, 50, 90, 99], [1, 1, 41, 91], [11, 51, 91, 99]], ["person", "bicycle"] * 2
+    )
+    ride, hold = hico.action_ids(["ride", "hold"])
+    labels = Labels(hico, [Sample("a.jpg", (100, 100), boxes, np.array([[0, ride, 1], [2, hold, 3]]))])
+    (seen,) = train(labels, None, GRAPH, epochs=1, **QUIET).report.labels.samples
+    assert len(seen.detections) == 2 and sorted(seen.links.tolist()) == [[0, hold, 1], [0, ride, 1]]
+
+
+def test_frozen_features_are_computed_once(tmp_path, monkeypatch):
+    looks = []
+
+    def encoder(*_):
+        return lambda image: looks.append(image) or torch.tensor(np.array(image.resize((8, 6)))).permute(2, 0, 1) / 255
+
+    monkeypatch.setattr("ipnet_hoi.ipnet.model.ImageEncoder", encoder)
+    config = replace(RECIPES["ipnet-vcoco"].model, cached=(64, 3), neck=8, size=128)
+    run = train(make_scenes(8), tmp_path, replace(POINTS, model=config), **QUIET)
+    assert len(looks) == 8 and run.history[-1].train_loss < run.history[0].train_loss

@@ -97,11 +97,11 @@ def reported(
             tally.add(result)
             yield result
 
-# %% ../../nbs/94_predict_command.ipynb #e148f720
+# %% ../../nbs/94_predict_command.ipynb #db75e562
 def _predictor(options: argparse.Namespace) -> Predictor:
     settings = {
         name: getattr(options, name)
-        for name in ["detector", "side", "poses", "device", "bfloat16", "verbs", "fast", "compile"]
+        for name in ["detector", "side", "poses", "device", "bfloat16", "verbs", "eyes", "fast", "compile"]
     }
     return Predictor.load(options.model, **settings)
 
@@ -143,7 +143,7 @@ def _note_drawn(paths: Iterable[Path], out: Path) -> None:
     earlier = parse_json(read_bytes(path), list[str], path) if (path := out / DRAWN_LIST).exists() else []
     write_json(path, sorted({*earlier, *(each.relative_to(out).as_posix() for each in paths)}))
 
-# %% ../../nbs/94_predict_command.ipynb #08f13ce3
+# %% ../../nbs/94_predict_command.ipynb #123c83ef
 def predict_command(options: argparse.Namespace) -> int:
     team, tally = join_team(), Tally()
     out = team.gather(options.out or _new_folder())[0]
@@ -163,7 +163,7 @@ def predict_command(options: argparse.Namespace) -> int:
     team.gather(None)  # everyone has seen the folder as it was
     if paths and team.leads:
         _note_drawn(paths.values(), out)
-    painter = None if options.no_draw else Painter(paths, options.threshold or predictor.model.config.threshold)
+    painter = None if options.no_draw else Painter(paths, options.threshold or predictor.threshold)
     interrupted = _write_results(results, parts[team.rank], painter)
     tallies = team.gather(tally)
     images, triplets, failures = (

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['MAX_FILE_BYTES', 'T', 'InputError', 'read_bytes', 'parse_json', 'some', 'replacing', 'write_json']
 
-# %% ../../nbs/02_files.ipynb #e50e8e0a
+# %% ../../nbs/02_files.ipynb #655b6b4b
 import codecs
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,7 +37,16 @@ def read_bytes(path: Path, most: int | None = None) -> bytes:
 # %% ../../nbs/02_files.ipynb #58aea9fd
 T = TypeVar("T")
 
-# %% ../../nbs/02_files.ipynb #fd99338a
+# %% ../../nbs/02_files.ipynb #1aea3de8
+def _around(content: bytes, error: Exception) -> str:
+    "Where in `content` a parser's `error` is, in a form that an editor can find."
+    if not (match := re.search(r"\(byte (\d+)\)", str(error))):
+        return ""
+    at = int(match[1])
+    line, text = content.count(b"\n", 0, at) + 1, content[max(at - 20, 0) : at + 12].decode(errors="replace")
+    return f"{f', on line {line}' if line > 1 else ''}, near {text!r}"
+
+# %% ../../nbs/02_files.ipynb #261b14ae
 def parse_json(
     content: bytes | msgspec.Raw,
     shape: type[T],
@@ -48,7 +58,9 @@ def parse_json(
     except msgspec.ValidationError as error:
         raise InputError(f"{where}: {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"{where}: not complete, valid JSON in UTF-8 ({error})") from None
+        raise InputError(
+            f"{where}: not complete, valid JSON in UTF-8: {error}{_around(bytes(content), error)}"
+        ) from None
 
 # %% ../../nbs/02_files.ipynb #4761115c
 def some(items: Iterable[object], most: int = 5) -> str:

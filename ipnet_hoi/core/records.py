@@ -78,7 +78,7 @@ class Detections:
 # %% ../../nbs/04_records.ipynb #88a2ce0d
 COLUMNS = ("human_boxes", "action_ids", "object_ids", "object_boxes", "scores")
 
-# %% ../../nbs/04_records.ipynb #c994e979
+# %% ../../nbs/04_records.ipynb #fb11ba8a
 @dataclass(frozen=True, eq=False, repr=False)
 class Interactions:
     "⟨person, verb, object⟩ triplets with scores."
@@ -109,12 +109,8 @@ class Interactions:
     @property
     def phrases(self) -> list[str]:
         "Each triplet in words, such as `hit with tennis racket`."
-        roles = Counter(action.verb for action in self.vocabulary.actions)
-        verbs = [
-            f"{a.verb} with" if a.role == "instr" and roles[a.verb] > 1 else a.verb for a in self.vocabulary.actions
-        ]
-        pairs = zip(self.action_ids, self.objects, strict=True)
-        return [f"{verbs[action]} {thing or ''}".strip().replace("_", " ") for action, thing in pairs]
+        pairs = zip((self.vocabulary.actions[action] for action in self.action_ids), self.objects, strict=True)
+        return [(f"{a.wording or a.verb} {thing}" if thing else a.verb).replace("_", " ") for a, thing in pairs]
 
     def best_first(self) -> Self:
         return self[np.argsort(-self.scores, kind="stable")]

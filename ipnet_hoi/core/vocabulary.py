@@ -6,10 +6,11 @@
 __all__ = ['BUILT_IN', 'name_key', 'Action', 'Vocabulary', 'VocabularyFile', 'by_number', 'vocabulary_from', 'vocabulary_file',
            'load_vocabulary']
 
-# %% ../../nbs/03_vocabulary.ipynb #7318d804
+# %% ../../nbs/03_vocabulary.ipynb #832b34d0
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 from importlib import resources
 from pathlib import Path
@@ -20,13 +21,13 @@ from msgspec import Struct
 from .boxes import Flags, Ints
 from .files import InputError, T, parse_json, read_bytes, some
 
-# %% ../../nbs/03_vocabulary.ipynb #e4fd31b5
+# %% ../../nbs/03_vocabulary.ipynb #22eb39d6
 @lru_cache(maxsize=1 << 16)
 def name_key(name: str) -> str:
     "The form in which class names are compared."
-    return " ".join(name.replace("_", " ").casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())
 
-# %% ../../nbs/03_vocabulary.ipynb #ccebfda9
+# %% ../../nbs/03_vocabulary.ipynb #6af02115
 @dataclass(frozen=True)
 class Action:
     "A verb, or one role of a verb."
@@ -34,6 +35,7 @@ class Action:
     verb: str
     role: str | None = None
     takes_object: bool = True
+    wording: str = field(default="", compare=False)  # before an object in a caption, such as "sit on"; else the verb
 
     @property
     def name(self) -> str:
@@ -50,7 +52,7 @@ def _index(names: Iterable[str], kind: str) -> dict[str, int]:
             raise InputError(f"the vocabulary lists the {kind} {name!r} twice")
     return index
 
-# %% ../../nbs/03_vocabulary.ipynb #872818a4
+# %% ../../nbs/03_vocabulary.ipynb #2114abf6
 @dataclass(frozen=True, repr=False)
 class Vocabulary:
     "The classes of a dataset or a model."
@@ -69,7 +71,7 @@ class Vocabulary:
 
     @cached_property
     def _action_index(self) -> dict[str, int]:
-        return _index((action.name for action in self.actions), "verb")
+        return _index((action.verb.strip() and action.name for action in self.actions), "verb")
 
     def __post_init__(self) -> None:
         if "person" not in self._object_index:
@@ -132,11 +134,13 @@ def vocabulary_from(file: VocabularyFile) -> Vocabulary:
         raise InputError("the vocabulary's `classes` must all differ, and `rare` must hold positions in them")
     return replace(plain, classes=classes, rare=tuple(file.rare))
 
-# %% ../../nbs/03_vocabulary.ipynb #988dcea4
+# %% ../../nbs/03_vocabulary.ipynb #57ca5dcb
 def vocabulary_file(vocabulary: Vocabulary) -> VocabularyFile:
     "`vocabulary` ready to be written as JSON."
     objects, actions = vocabulary.objects, vocabulary.actions
-    verbs: list[str | Action] = [action.verb if action == Action(action.verb) else action for action in actions]
+    verbs: list[str | Action] = [
+        action.verb if action == Action(action.verb) and not action.wording else action for action in actions
+    ]
     return VocabularyFile(
         by_number(vocabulary.object_numbers, objects) if vocabulary.object_numbers else list(objects),
         by_number(vocabulary.action_numbers, verbs) if vocabulary.action_numbers else verbs,
@@ -154,17 +158,24 @@ def _built_in(name: str) -> Vocabulary:
     content = (resources.files("ipnet_hoi") / "vocabularies" / f"{name}.json").read_bytes()
     return vocabulary_from(parse_json(content, VocabularyFile, name))
 
-# %% ../../nbs/03_vocabulary.ipynb #e452ff20
+# %% ../../nbs/03_vocabulary.ipynb #c7dec03e
+class _Holder(Struct):
+    vocabulary: VocabularyFile
+
+
 def load_vocabulary(source: str | Path | Vocabulary) -> Vocabulary:
-    "A built-in vocabulary by name, or the one in a JSON file."
+    "A built-in vocabulary by name, the one in a JSON file, or that of a saved model's folder."
     if isinstance(source, Vocabulary):
         return source
     name = re.sub(r"[-_ ]|det$", "", str(source).lower())
     if name in BUILT_IN:
         return _built_in(name)
-    if not Path(source).is_file():
-        raise InputError(f"{source}: a vocabulary is one of {', '.join(BUILT_IN)}, or a JSON file")
-    file = parse_json(read_bytes(Path(source)), VocabularyFile, source)
+    if (card := Path(source) / "model.json").is_file():
+        file = parse_json(read_bytes(card), _Holder, card).vocabulary
+    elif Path(source).is_file():
+        file = parse_json(read_bytes(Path(source)), VocabularyFile, source)
+    else:
+        raise InputError(f"{source}: a vocabulary is one of {', '.join(BUILT_IN)}, a JSON file or a model's folder")
     try:
         return vocabulary_from(file)
     except InputError as error:

@@ -153,7 +153,7 @@ def image_folders(path: Path) -> list[Path]:
     ]
     return [place for place in [*places, here] if place.is_dir()]
 
-# %% ../../nbs/20_formats.ipynb #a1f17faf
+# %% ../../nbs/20_formats.ipynb #51d77f9a
 def read_unchecked(reading: Reading) -> tuple[Labels, str]:
     "Labels and the name of their format, with what is wrong in them left in `reading`."
     if reading.split not in _USUAL_NAMES:
@@ -166,7 +166,10 @@ def read_unchecked(reading: Reading) -> tuple[Labels, str]:
         raise InputError(
             f"{reading.path}: " + _NOT_LABELS.get(kind, "holds predictions, not labels. Labels come first")
         )
-    labels = READERS[kind](reading, content)
+    try:
+        labels = READERS[kind](reading, content)
+    except InputError as error:  # one about the vocabulary does not know which file that came from
+        raise InputError(str(error) if str(reading.path) in str(error) else f"{reading.path}: {error}") from None
     if folder and labels.vocabulary.name == "hico" and (tags := next(_below(folder, ["anno.mat"]), None)):
         labels = with_tags(labels, tags)
     return (relabel(labels, reading.vocabulary) if reading.vocabulary else labels), kind

@@ -232,7 +232,7 @@ def read_lines(path: Path) -> Predictions:
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or f'cut off or damaged ({error})'}") from None
 
-# %% ../../nbs/17_predictions.ipynb #ed84961e
+# %% ../../nbs/17_predictions.ipynb #707c5a3a
 def translate(predictions: Predictions, vocabulary: Vocabulary, source: str) -> Predictions:
     "`predictions` with the ids of `vocabulary`, which belongs to `source`."
     found, own = predictions.found, predictions.found.vocabulary
@@ -248,7 +248,7 @@ def translate(predictions: Predictions, vocabulary: Vocabulary, source: str) -> 
     if unknown:
         raise InputError(
             f"{predictions.source}: has classes that {source} lacks: {some(unknown)}. "
-            "If the two do belong together, give a --vocabulary that lists all classes"
+            "If the two do belong together, give --vocabulary: a file that lists all classes, or the model's folder"
         )
     return replace(
         predictions, found=replace(found, vocabulary=vocabulary, action_ids=action_ids, object_ids=object_ids)

@@ -63,7 +63,7 @@ def misfit(points: Points, humans: Floats, objects: Floats) -> Floats:
     both = np.maximum(humans[:, None, 2:], objects[:, 2:]) - np.minimum(humans[:, None, :2], objects[:, :2])
     return corner_distance(points, humans, objects) / np.maximum(np.linalg.norm(both, axis=-1), 1e-9)
 
-# %% ../../nbs/38_grouping.ipynb #402b0e0c
+# %% ../../nbs/38_grouping.ipynb #8c9a6055
 @dataclass(frozen=True)
 class Grouping:
     "How points find their boxes. With `best_fit` off, every pair that passes the filters is reported."
@@ -80,6 +80,9 @@ class Grouping:
     relative: bool = True
     human_threshold: float = 0.4
     object_threshold: float = 0.1
+    score_power: float = 1  # of the detections' scores
+    prior_power: float = 0  # of `class_prior`
+    reach: float | None = None  # the gap between two boxes that halves a score, in the person's diagonals
     stretch_scores: bool = False  # the release maps each detection score s to 6 / (1 + exp(6 - 7s))
 
 # %% ../../nbs/38_grouping.ipynb #f37c560e
@@ -125,9 +128,22 @@ def _choose(scores: Floats, misfits: Floats, takes_object: Flags, settings: Grou
     best = claims >= claims.max(axis=(1, 2), keepdims=True) * (1 - 1e-9)
     return scores * best / best.sum(axis=(1, 2), keepdims=True) / (1 + (misfits / settings.tolerance) ** 2)
 
-# %% ../../nbs/38_grouping.ipynb #5eeeda08
+# %% ../../nbs/38_grouping.ipynb #13c16495
+def _nearness(humans: Floats, objects: Floats, reach: float) -> Floats:
+    "1 for each person and object whose boxes touch, and for the person alone; less as a gap opens."
+    gaps = np.maximum(humans[:, None, :2], objects[:, :2]) - np.minimum(humans[:, None, 2:], objects[:, 2:])
+    gap = np.linalg.norm(gaps.clip(min=0), axis=2) / np.linalg.norm(sides(humans), axis=1, keepdims=True).clip(min=1e-9)
+    return np.column_stack([1 / (1 + gap / reach), np.ones(len(humans))])
+
+# %% ../../nbs/38_grouping.ipynb #5d1c3f11
 def _link_points(
-    points: Points, found: Detections, vocabulary: Vocabulary, thresholds: Floats, settings: Grouping, unit: float
+    points: Points,
+    found: Detections,
+    vocabulary: Vocabulary,
+    thresholds: Floats,
+    prior: Floats,
+    settings: Grouping,
+    unit: float,
 ) -> tuple[Ints, Floats]:
     "The links that `points` make among `found`, and their scores."
     ids, takes_object = vocabulary.object_ids(found.labels), vocabulary.takes_object[points.action_ids]
@@ -137,16 +153,20 @@ def _link_points(
     pairs[(humans[:, None] == objects) | ~takes_object[:, None, None]] = np.inf
     misfits = np.dstack([pairs, _alone_misfit(points, found.boxes[humans], takes_object, settings, unit)])
 
+    near = 1 if settings.reach is None else _nearness(found.boxes[humans], found.boxes[objects], settings.reach)
     objects = np.append(objects, -1)
-    sure = np.append(6 / (1 + np.exp(6 - 7 * found.scores)) if settings.stretch_scores else found.scores, 1)
-    passes = points.scores[:, None] > thresholds[points.action_ids][:, np.append(ids, -1)[objects]]
-    scores = np.isfinite(misfits) * (points.scores[:, None] * passes * sure[objects])[:, None] * sure[humans, None]
+    sure = 6 / (1 + np.exp(6 - 7 * found.scores)) if settings.stretch_scores else found.scores**settings.score_power
+    sure, classes = np.append(sure, 1), np.ix_(points.action_ids, np.append(ids, -1)[objects])
+    own = (
+        points.scores[:, None] * (points.scores[:, None] > thresholds[classes]) * prior[classes] ** settings.prior_power
+    )
+    scores = np.isfinite(misfits) * own[:, None] * (sure[humans, None] * sure[objects] * near)
     if settings.best_fit and scores.size:
         scores = _choose(scores, misfits, takes_object, settings)
     point, human, thing = scores.nonzero()
     return np.column_stack([humans[human], points.action_ids[point], objects[thing]]), scores[point, human, thing]
 
-# %% ../../nbs/38_grouping.ipynb #09c8752b
+# %% ../../nbs/38_grouping.ipynb #60beaa3a
 def group(
     points: Points,
     detections: Detections,
@@ -154,14 +174,16 @@ def group(
     vocabulary: Vocabulary,
     settings: Grouping = GROUPINGS["best-fit"],
     thresholds: Floats | None = None,  # from `threshold_table`; by default 0.05 for whatever makes sense
+    prior: Floats | None = None,  # from `class_prior`
 ) -> Interactions:
     "The triplets that `points` make of `detections`, best first."
     if thresholds is None:
         thresholds = threshold_table(vocabulary, count_classes(Labels(vocabulary, [])), 0.05, 0.05)
+    prior = np.ones(thresholds.shape) if prior is None else prior
     points = points[points.scores > thresholds.min(axis=1)[points.action_ids]]
     unit, step = max(size) / 640 if settings.relative else 1, max(2**21 // max(len(detections), 1) ** 2, 1)
     blocks = [
-        _link_points(points[start : start + step], detections, vocabulary, thresholds, settings, unit)
+        _link_points(points[start : start + step], detections, vocabulary, thresholds, prior, settings, unit)
         for start in range(0, max(len(points), 1), step)
     ]
     links, scores = (np.concatenate(parts) for parts in zip(*blocks, strict=True))

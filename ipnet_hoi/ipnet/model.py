@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['IPNetConfig', 'IPNet']
 
-# %% ../../nbs/39_ipnet.ipynb #4b39ae71
+# %% ../../nbs/39_ipnet.ipynb #f3e4da0d
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,14 +26,14 @@ from .decoding import average_flipped, decode, framed_rows
 from .grouping import GROUPINGS, Grouping, group
 from .heads import Heads
 from .hourglass import HOURGLASSES, StackedHourglass
-from .losses import ipnet_loss
+from .losses import focal_loss, hill_loss, ipnet_loss
 from .points import STRIDE, Points
-from .thresholds import threshold_table
+from .thresholds import class_prior, threshold_table
 from ..model import Batch, HOIModel
 from ..perception.devices import Placement, fold_batch_norm, lower_weights
 from ..perception.encoders import ImageEncoder
 
-# %% ../../nbs/39_ipnet.ipynb #50e4ad47
+# %% ../../nbs/39_ipnet.ipynb #f56d1ce0
 @dataclass(frozen=True)
 class IPNetConfig:
     "Everything about an IP-Net but its vocabulary and weights."
@@ -51,6 +51,7 @@ class IPNetConfig:
     whole_vectors: bool = False  # the release predicts the whole distance between the centres, not half
     point_bias: float = -2.19
     sigma: float = 3.5  # of the target hills, in cells
+    whole_hills: bool = False  # train with the hill loss
     flip_test: bool = False
     top_k: int = 100
     point_thresholds: tuple[float, float] = (0.01, 0.05)  # for rare and for common classes
@@ -73,7 +74,7 @@ def _backbone(config: IPNetConfig, pretrained: bool) -> StackedHourglass | Pretr
         )
     return backbone
 
-# %% ../../nbs/39_ipnet.ipynb #473f167d
+# %% ../../nbs/39_ipnet.ipynb #e72bd684
 class IPNet(HOIModel):
     "Interaction points and vectors from pixels, grouped with the detections."
 
@@ -162,7 +163,10 @@ class IPNet(HOIModel):
 
     def loss(self, outputs: Batch, targets: Batch) -> Tensor:
         weight = 0.2 if self.config.whole_vectors else 0.1  # a tenth, in the unit that the head predicts
-        return ipnet_loss(outputs["logits"], outputs["vectors"], targets["points"], self.config.sigma, weight)
+        point_loss = hill_loss if self.config.whole_hills else focal_loss
+        return ipnet_loss(
+            outputs["logits"], outputs["vectors"], targets["points"], self.config.sigma, weight, point_loss
+        )
 
     def points(self, outputs: Batch, samples: Sequence[Sample]) -> list[Points]:
         "Each image's interaction points, before grouping."
@@ -170,8 +174,8 @@ class IPNet(HOIModel):
         return decode(heat, vectors, [self.frame(sample) for sample in samples], self.config.top_k)
 
     def read(self, outputs: Batch, samples: Sequence[Sample]) -> list[Interactions]:
-        thresholds = threshold_table(self.vocabulary, self.counts, *self.config.point_thresholds)
+        tables = threshold_table(self.vocabulary, self.counts, *self.config.point_thresholds), class_prior(self.counts)
         return [
-            group(points, sample.given, self.frame(sample).size, self.vocabulary, self.config.grouping, thresholds)
+            group(points, sample.given, self.frame(sample).size, self.vocabulary, self.config.grouping, *tables)
             for points, sample in zip(self.points(outputs, samples), samples, strict=True)
         ]

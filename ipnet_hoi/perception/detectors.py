@@ -47,13 +47,13 @@ _COCO_SPELLING = {
     "tvmonitor": "tv",
 }
 
-# %% ../../nbs/26_detectors.ipynb #1220c352
+# %% ../../nbs/26_detectors.ipynb #0f0d4582
 @dataclass(frozen=True)
 class Selection:
     "Which of a detector's candidates go on to the model."
 
-    person: float = 0.4  # the lowest scores
-    thing: float = 0.1
+    person: float = 0.3  # the lowest scores
+    thing: float = 0.05
     overlap: float = 0.5  # a box goes if a better one of its class overlaps it by more
     most: int = 100
 

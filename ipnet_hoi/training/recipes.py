@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['RECIPES', 'Schedule', 'Recipe', 'load_recipe']
 
-# %% ../../nbs/61_recipes.ipynb #fc14e4a1
+# %% ../../nbs/61_recipes.ipynb #c0494b08
 import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ..core.files import InputError
 from ..data.augmentation import Augmentation
-from ..ipnet.grouping import GROUPINGS
+from ..ipnet.grouping import GROUPINGS, Grouping
 from ..ipnet.model import IPNetConfig
 from .box_finder import BoxFinderConfig
 from ..vspgmn.network import VSPGMNConfig
@@ -57,7 +57,7 @@ class Recipe:
     variation: Augmentation | BoxNoise | None
     schedule: Schedule
 
-# %% ../../nbs/61_recipes.ipynb #3be6f699
+# %% ../../nbs/61_recipes.ipynb #be57326f
 RECIPES = {
     "paper": Recipe(
         IPNetConfig(flip_test=True, grouping=GROUPINGS["paper"]),
@@ -76,11 +76,16 @@ RECIPES = {
             cached=(448, 384),
             size=256,
             sigma=2.0,
-            point_bias=-5.5,
+            point_bias=-4.6,
+            whole_hills=True,
             flip_test=True,
+            top_k=300,
+            point_thresholds=(0.01, 0.01),
+            grouping=Grouping(slack=0.3, unseen=0.1, score_power=2, prior_power=0.5, reach=0.1),
+            threshold=0.12,
         ),
         Augmentation(scale=(0.75, 1.15)),
-        Schedule(epochs=14, batch_size=8, lr=3e-3, weight_decay=0.05, validations=4),
+        Schedule(epochs=14, batch_size=8, lr=3e-3, weight_decay=0.05, validations=2),
     ),
     "tiny": Recipe(
         IPNetConfig("hourglass-tiny", size=96, sigma=1.0, point_bias=-4.6),
@@ -89,7 +94,7 @@ RECIPES = {
     ),
 }
 
-# %% ../../nbs/61_recipes.ipynb #3e0045de
+# %% ../../nbs/61_recipes.ipynb #c11ca3ca
 _LABELS_ONLY = VSPGMNConfig(
     "",
     0,
@@ -102,19 +107,29 @@ _LABELS_ONLY = VSPGMNConfig(
     enriched=True,
 )
 _WITH_DETECTOR = replace(_LABELS_ONLY, visual="detector", visual_width=256)
+_HICO = replace(_LABELS_ONLY, width=128, readout_width=384, cues=("spatial", "semantic"), threshold=0.3)
 RECIPES |= {
     "vspgmn-paper": Recipe(
         VSPGMNConfig(staged=True), None, Schedule(epochs=1200, batch_size=32, lr=1e-5, shape="two-stage")
     ),
     "vspgmn-labels": Recipe(_LABELS_ONLY, BoxNoise(), Schedule(epochs=20, batch_size=32, lr=3e-3, weight_decay=0.1)),
     "vspgmn-hico": Recipe(
-        replace(_LABELS_ONLY, width=128, readout_width=384, cues=("spatial", "semantic"), threshold=0.3),
+        _HICO,
         BoxNoise(idle=2.5, clean=0.4),
-        Schedule(epochs=12, batch_size=128, lr=3e-3, weight_decay=0.1),
+        Schedule(epochs=10, batch_size=128, lr=3e-3, weight_decay=0.1),
     ),
-    "vspgmn-vcoco": Recipe(_WITH_DETECTOR, BoxNoise(), Schedule(epochs=20, batch_size=32, lr=3e-3, weight_decay=0.1)),
+    "vspgmn-vcoco": Recipe(
+        _WITH_DETECTOR, BoxNoise(), Schedule(epochs=20, batch_size=32, lr=3e-3, weight_decay=0.1, validations=2)
+    ),
     "fine-tune": Recipe(_WITH_DETECTOR, BoxNoise(), Schedule(epochs=60, batch_size=8, lr=1e-3, weight_decay=0.1)),
 }
+
+# %% ../../nbs/61_recipes.ipynb #4b867001
+RECIPES["vspgmn-hico-finish"] = Recipe(
+    replace(_HICO, balance=0.5),
+    BoxNoise(idle=2.5, clean=0.8),
+    Schedule(10, 128, lr=2e-3, weight_decay=0.2, validations=1, seed=1),
+)
 
 # %% ../../nbs/61_recipes.ipynb #2b16e683
 RECIPES["detector"] = Recipe(

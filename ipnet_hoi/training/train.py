@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['default_recipe', 'describe_source', 'check_start', 'train']
 
-# %% ../../nbs/65_train.ipynb #b9baa66b
+# %% ../../nbs/65_train.ipynb #c3533ccc
 import math
 import warnings
 from dataclasses import asdict, replace
@@ -31,8 +31,9 @@ from .runs import CHECKPOINT, Run, fingerprint, load_run, save_run
 from .saved import FAMILIES, load_model, transfer
 from .team import join_team
 from ..vspgmn.model import VSPGMN
+from ..vspgmn.network import VSPGMNConfig
 
-# %% ../../nbs/65_train.ipynb #058706f2
+# %% ../../nbs/65_train.ipynb #91ccef23
 def _first_model(recipe: Recipe, vocabulary: Vocabulary, init: Path | HOIModel | None) -> HOIModel:
     family = next(family for family in FAMILIES.values() if isinstance(recipe.model, family.config_type))
     if init is None:
@@ -44,18 +45,22 @@ def _first_model(recipe: Recipe, vocabulary: Vocabulary, init: Path | HOIModel |
         return model
     if not isinstance(init, family):
         raise InputError(f"the recipe is for {family.family}, and the model to start from is of another family")
-    return transfer(init, vocabulary)
+    tuned = transfer(init, vocabulary)
+    if isinstance(recipe.model, VSPGMNConfig):  # this one is a matter of training, and not of architecture
+        tuned.config = replace(tuned.config, balance=recipe.model.balance)
+    return tuned
 
 # %% ../../nbs/65_train.ipynb #36bc7e5e
 def default_recipe(start: Path | HOIModel | None) -> str:
     return "fine-tune" if isinstance(start, VSPGMN) else "small"
 
-# %% ../../nbs/65_train.ipynb #a55080ae
+# %% ../../nbs/65_train.ipynb #755639c8
 def describe_source(labels: Labels) -> str:
     "What a model that is trained on `labels` should say about them."
     files = " and ".join(Path(source).name for source in labels.source.split(" + "))
+    share = "partly " * (" + " in labels.source)
     return f"{len(labels):,} images of {files}" + (
-        f" (model-labelled by {labels.labelled_by})" if labels.labelled_by else ""
+        f", {share}model-labelled by {labels.labelled_by}" if labels.labelled_by else ""
     )
 
 # %% ../../nbs/65_train.ipynb #be42569f

@@ -29,9 +29,9 @@ from .graph import node_tensors
 from .network import GraphNetwork, VSPGMNConfig
 from .noise import BoxNoise, carried_links, spoil, stand_ins, vary
 
-# %% ../../nbs/48_vspgmn.ipynb #ef185640
-def graph_loss(outputs: Batch, targets: Batch, possible: Tensor) -> Tensor:
-    "The mean over images of the summed cross-entropy. `possible` is (objects + 2, actions): see `VSPGMN.possible`."
+# %% ../../nbs/48_vspgmn.ipynb #48cca25b
+def graph_loss(outputs: Batch, targets: Batch, weights: Tensor) -> Tensor:
+    "The mean over images of the summed cross-entropy. `weights` is by class, laid out as `VSPGMN.possible`."
     logits, (image, human, thing), links = outputs["logits"], outputs["rows"].unbind(1), targets["links"]
     batch, count = targets["real"].shape
     numbers = image.new_full((batch, count + 1, count + 1), len(logits))  # a padded link goes to a spare row
@@ -44,7 +44,7 @@ def graph_loss(outputs: Batch, targets: Batch, possible: Tensor) -> Tensor:
         0, places.flatten(), links[..., 3].flatten(), "amax"
     )
 
-    weight = possible[torch.where(thing < 0, -2, targets["classes"][image, thing])] & (
+    weight = weights[torch.where(thing < 0, -2, targets["classes"][image, thing])] * (
         targets["labelled"][image, human, None] > 0
     )
     verbs = F.binary_cross_entropy_with_logits(
@@ -62,7 +62,7 @@ def _frame_size(sample: Sample) -> Floats:
         return np.array(size, dtype=np.float64)
     return sample.given.boxes[:, 2:].max(axis=0, initial=1)
 
-# %% ../../nbs/48_vspgmn.ipynb #41bd4f7a
+# %% ../../nbs/48_vspgmn.ipynb #241421be
 class VSPGMN(HOIModel):
     "Attention graphs and a pose network over an image's detections."
 
@@ -158,7 +158,9 @@ class VSPGMN(HOIModel):
         return np.vstack([table.T, np.zeros(len(table), dtype=bool)])
 
     def loss(self, outputs: Batch, targets: Batch) -> Tensor:
-        return graph_loss(outputs, targets, torch.from_numpy(self.possible()).to(self.device))
+        weights = self.possible().astype(np.float32)
+        weights[:-1] *= (self.counts.T.clip(5, 5000) / 100) ** -self.config.balance
+        return graph_loss(outputs, targets, torch.from_numpy(weights).to(self.device))
 
     def sureness(self, found: Detections) -> Floats:
         "What each of `found` multiplies a score by: 1 if the network has rescored it, and a last 1 for no object."

@@ -23,7 +23,7 @@ from .pose_network import PoseNetwork
 # %% ../../nbs/47_vspgmn_network.ipynb #f1927ff3
 CUES = ("visual", "spatial", "semantic", "pose")
 
-# %% ../../nbs/47_vspgmn_network.ipynb #a3587ecf
+# %% ../../nbs/47_vspgmn_network.ipynb #8f08fd03
 @dataclass(frozen=True)
 class VSPGMNConfig:
     "Everything about a VSP-GMN but its vocabulary and weights."
@@ -42,6 +42,7 @@ class VSPGMNConfig:
     semantic_graph: bool = True
     cues: tuple[str, ...] = CUES  # the others are hidden from the model
     staged: bool = False  # train the graphs for the first half of the run, and then only the pose network
+    balance: float = 0.0  # a class counts in the loss as its number of labels to the power of minus this
     score_power: float = 1.0  # a box that is not rescored counts as its detector's score to this power
     top_k: int = 1000
     threshold: float = 0.4  # the lowest triplet score that is shown by default

@@ -16,12 +16,12 @@ from ..core.records import Detections, Sample
 from ..core.vocabulary import Vocabulary
 from ..perception.poses import MIRRORED
 
-# %% ../../nbs/46_noise.ipynb #31832731
+# %% ../../nbs/46_noise.ipynb #a4344bd9
 @dataclass(frozen=True)
 class BoxNoise:
     "How a graph model's training examples vary. All but `jitter` and `idle` are probabilities."
 
-    detected: float = 0.7  # of using the real detector's boxes, where a sample has them
+    detected: float = 0.85  # of using the real detector's boxes, where a sample has them
     clean: float = 0.3  # of leaving an image's true boxes as they are
     jitter: float = 0.05  # of a box's edges, as a fraction of its side
     missed: float = 0.07

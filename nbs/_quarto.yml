@@ -1,0 +1,25 @@
+project:
+  type: website
+
+format:
+  html:
+    theme: cosmo
+    toc: true
+  commonmark: default
+
+website:
+  navbar:
+    background: primary
+    search: true
+  sidebar:
+    style: floating
+    contents:
+      - index.ipynb
+      - section: Tutorials
+        contents: tutorials/*.ipynb
+      - section: Manual
+        contents: manual/*.ipynb
+      - section: Source
+        contents: "[0-9]*.ipynb"
+
+metadata-files: [nbdev.yml]
