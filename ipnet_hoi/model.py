@@ -83,7 +83,7 @@ def best_triplets(
 # %% ../nbs/29_model.ipynb #e6657b0e
 MAX_DETECTIONS = 400
 
-# %% ../nbs/29_model.ipynb #174b1706
+# %% ../nbs/29_model.ipynb #b720791d
 class HOIModel(nn.Module, ABC):
     "A model of who does what to which object."
 
@@ -111,6 +111,10 @@ class HOIModel(nn.Module, ABC):
 
     def inherit(self, source: Self) -> None:
         "Take from `source` whatever depends on the vocabulary and is not a `per_action` row."
+
+    def rate_factor(self, name: str) -> float:
+        "How many times the schedule's learning rate the parameter called `name` gets."
+        return 1.0
 
     def set_progress(self, fraction: float) -> None:
         "Hear how much of the training is done, before each epoch."

@@ -64,10 +64,18 @@ def _explorer(draw: Callable[..., tuple[Image.Image | Figure, str]], **controls:
         [ipywidgets.HBox(list(controls.values()), layout={"flex_flow": "row wrap"}), caption, picture]
     )
 
-# %% ../nbs/80_widgets.ipynb #49f3a341
+# %% ../nbs/80_widgets.ipynb #849fcd42
 def _slider(name: str, value: float, low: float, high: float, step: float) -> Any:
     kind = ipywidgets.IntSlider if isinstance(step, int) else ipywidgets.FloatSlider
-    return kind(value=value, min=low, max=high, step=step, description=name, continuous_update=False)
+    return kind(
+        value=value,
+        min=low,
+        max=high,
+        step=step,
+        description=name,
+        continuous_update=False,
+        style={"description_width": "initial"},
+    )
 
 # %% ../nbs/80_widgets.ipynb #e4f46e62
 def _backdrop(sample: Sample) -> Image.Image:
@@ -95,7 +103,7 @@ def browse_labels(labels: Labels) -> Any:
     action, number = ipywidgets.Dropdown(options=verbs, description="verb"), ipywidgets.IntText(1, description="image")
     return _explorer(partial(draw_labels, labels), action=action, number=number)
 
-# %% ../nbs/80_widgets.ipynb #af8a1364
+# %% ../nbs/80_widgets.ipynb #06118a49
 def draw_grouping(
     sample: Sample,
     heat: Tensor,
@@ -116,7 +124,7 @@ def draw_grouping(
     figure = Figure(figsize=(7, 7 * image.height / image.width))
     FigureCanvasAgg(figure)
     draw_interactions(show_heatmap(image, heat, figure.add_axes((0, 0, 1, 1))), found)
-    return figure, f"{(points.scores > point).sum()} points make {len(found)} triplets"
+    return figure, f"points: {(points.scores > point).sum()}, triplets: {len(found)}"
 
 # %% ../nbs/80_widgets.ipynb #08433d58
 def grouping_playground(model: IPNet, image: ImageSource, detections: Detections) -> Any:

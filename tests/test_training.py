@@ -18,6 +18,7 @@ from ipnet_hoi.data.scenes import SCENE_VOCABULARY, make_scene, make_scenes
 from ipnet_hoi.data.simple import save_scenes
 from ipnet_hoi.ipnet.model import IPNet
 from ipnet_hoi.model import collate
+from ipnet_hoi.perception.cache import FeatureCache
 from ipnet_hoi.training import saved
 from ipnet_hoi.training.recipes import RECIPES, Recipe, Schedule
 from ipnet_hoi.vspgmn.model import TINY_GRAPH
@@ -184,4 +185,8 @@ def test_frozen_features_are_computed_once(tmp_path, monkeypatch):
     monkeypatch.setattr("ipnet_hoi.ipnet.model.ImageEncoder", encoder)
     config = replace(RECIPES["ipnet-vcoco"].model, cached=(64, 3), neck=8, size=128)
     run = train(make_scenes(8), tmp_path, replace(POINTS, model=config), **QUIET)
-    assert len(looks) == 8 and run.history[-1].train_loss < run.history[0].train_loss
+    assert len(looks) == 8 and len(list((tmp_path / "cache").iterdir())) == 8
+    fresh = run.model.infer([make_scene(0)])
+    run.model.cache = FeatureCache(tmp_path / "cache")
+    torch.testing.assert_close(run.model.infer([make_scene(0)]), fresh)
+    assert len(looks) == 9

@@ -43,7 +43,10 @@ def as_box_labels(labels: Labels) -> Labels:
     objects = tuple(name for name in labels.vocabulary.objects if name_key(name) in used)
     return Labels(Vocabulary(objects, (Action("find"),)), samples, labels.source)
 
-# %% ../../nbs/58_box_finder.ipynb #1a737c76
+# %% ../../nbs/58_box_finder.ipynb #5e9f536e
+_CLASS_HEAD = re.compile("class_(embed|labels_classifier)|score_head")
+
+
 def _with_classes(name: str, objects: Sequence[str]) -> tuple[Any, Any]:
     "The detector `name` with `objects` as its classes, and its image processor."
     old, processor = load_transformers_detector(name)
@@ -52,9 +55,7 @@ def _with_classes(name: str, objects: Sequence[str]) -> tuple[Any, Any]:
     config.id2label, config.label2id = dict(enumerate(objects)), {label: row for row, label in enumerate(objects)}
     new, tensors = type(old)(config), old.state_dict()
     for key, fresh in new.state_dict().items():
-        if re.search("class_(embed|labels_classifier)|score_head", key) and len(tensors[key]) - before == len(
-            fresh
-        ) - len(objects):
+        if _CLASS_HEAD.search(key) and len(tensors[key]) - before == len(fresh) - len(objects):
             table = torch.cat([tensors[key][:before], tensors[key][list(known.values())].mean(dim=0, keepdim=True)])
             rows = [known.get(name_key(label), before) for label in objects]
             tensors[key] = torch.cat([table[rows], tensors[key][before:]])
@@ -67,7 +68,7 @@ class BoxFinderConfig:
     detector: str = DEFAULT_DETECTOR  # to start from
     side: int = 448  # of the square that images are stretched to, unless the detector insists on its own
 
-# %% ../../nbs/58_box_finder.ipynb #b7973ca1
+# %% ../../nbs/58_box_finder.ipynb #571b88e9
 class BoxFinder(HOIModel):
     "A transformers detector in training."
 
@@ -80,6 +81,9 @@ class BoxFinder(HOIModel):
         self.network, self.side = QueryNetwork(detector, self.processor), self.processor.size.width or config.side
         if backbone := getattr(detector.base_model, "backbone", None):
             backbone.requires_grad_(False).to(memory_format=torch.channels_last)
+
+    def rate_factor(self, name: str) -> float:
+        return 50.0 if _CLASS_HEAD.search(name) else 1.0
 
     def encode(self, sample: Sample) -> Batch:
         return {"pixels": as_pixels(sample_image(sample), (self.side, self.side))}

@@ -39,7 +39,7 @@ class SeedEpoch(Callback):
         torch.manual_seed(order.seed * 100_003 + order.epoch)
         self.learn.model.set_progress(self.learn.epoch / self.learn.n_epoch)
 
-# %% ../../nbs/64_learner.ipynb #84f750c6
+# %% ../../nbs/64_learner.ipynb #f34126ad
 class Accumulate(Callback):
     "One step of the optimiser for each whole batch, however it is split."
 
@@ -59,7 +59,8 @@ class Accumulate(Callback):
         self.is_last = (self.learn.iter + 1) % self.plan.parts == 0
         if self.learn.training:
             within = self.learn.iter // self.plan.parts / (self.plan.count // self.plan.batch_size)
-            self.learn.opt.set_hyper("lr", self.rate((self.learn.epoch + within) / self.learn.n_epoch))
+            for group in self.learn.opt.opt.param_groups:
+                group["lr"] = group["factor"] * self.rate((self.learn.epoch + within) / self.learn.n_epoch)
         if self.shared:
             self.shared.require_backward_grad_sync = self.is_last  # what its `no_sync` block sets
 
@@ -143,7 +144,7 @@ class MeanLoss(Metric):
     def value(self) -> Tensor:
         return self.total / max(self.count, 1)
 
-# %% ../../nbs/64_learner.ipynb #f95d6edb
+# %% ../../nbs/64_learner.ipynb #2ce8fcf3
 class KeepRun(Callback):
     "Restores the optimiser, decides when to validate, and records and saves each epoch."
 
@@ -154,7 +155,10 @@ class KeepRun(Callback):
 
     def before_fit(self) -> None:
         optimiser = self.learn.opt.opt
-        rows = {id(weights): row for row, weights in enumerate(optimiser.param_groups[0]["params"])}
+        rows = {
+            id(weights): row
+            for row, weights in enumerate(w for group in optimiser.param_groups for w in group["params"])
+        }
         named, saved = dict(self.state.model.named_parameters()), defaultdict[int, dict[str, Tensor]](dict)
         for key, value in self.state.optimiser.items():
             name, _, part = key.partition("/")
@@ -215,7 +219,7 @@ class Progress(Callback):
             print(line, flush=True)
         self.shown = len(self.history)
 
-# %% ../../nbs/64_learner.ipynb #0cff05ed
+# %% ../../nbs/64_learner.ipynb #751e39f8
 def make_learner(
     run: Run, training: Labels, validation: Labels, folder: Path | None = None, progress: bool = True
 ) -> Learner:
@@ -236,8 +240,12 @@ def make_learner(
     ]
 
     def adam(_: object, lr: float) -> OptimWrapper:
-        weights = [weights for weights in model.parameters() if weights.requires_grad]
-        return OptimWrapper(opt=torch.optim.AdamW(weights, lr, weight_decay=schedule.weight_decay, fused=True))
+        by_factor = defaultdict(list)
+        for name, weights in model.named_parameters():
+            if weights.requires_grad:
+                by_factor[model.rate_factor(name)].append(weights)
+        groups = [{"params": weights, "factor": factor} for factor, weights in by_factor.items()]
+        return OptimWrapper(opt=torch.optim.AdamW(groups, lr, weight_decay=schedule.weight_decay, fused=True))
 
     learn = Learner(loaders, model, model.loss, adam, schedule.lr, cbs=callbacks, default_cbs=False)
     learn.metrics = [MeanAP(validation)]
