@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['convert_command']
 
-# %% ../../nbs/93_convert_command.ipynb #532c6a0e
+# %% ../../nbs/93_convert_command.ipynb #0655dbd4
 import argparse
 from pathlib import Path
 from urllib.parse import quote
@@ -19,13 +19,14 @@ from ..core.records import Labels
 from ..core.vocabulary import BUILT_IN, Vocabulary, load_vocabulary, vocabulary_file
 from ..data.faults import Reading
 from ..data.formats import READERS, layout_of, read_predictions, read_unchecked, write_labels
+from ..data.hico_mat import written_split
 from ..data.inspection import losses
 from ..data.label_studio import LOCAL_FILES, labelling_config, write_prelabels
 from ..data.predictions import Predictions, write_lines
 from ..data.submissions import write_hico_mat, write_ppdm_predictions, write_vcoco_pickle
 from ..data.vcoco import vcoco_companions
 
-# %% ../../nbs/93_convert_command.ipynb #11c91b82
+# %% ../../nbs/93_convert_command.ipynb #aad2ef63
 def _convert_labels(options: argparse.Namespace) -> None:
     labels, target, layout = (
         labels_from(options.source, options, "test", images=options.images),
@@ -37,7 +38,7 @@ def _convert_labels(options: argparse.Namespace) -> None:
     check_outputs([target, *companions], inputs, options.overwrite)
     write_labels(labels := with_sizes(labels), target, layout)
     numbered = labels.vocabulary if layout in ("ppdm", "vcoco-pairs") else None
-    split = "train" if all("HICO_train" in sample.name for sample in labels.samples) else "test"
+    split = written_split(labels)
     again, _ = read_unchecked(Reading(target, numbered, companions[0] if companions else None, split))
     say(f"wrote {len(again):,} images to {some([target, *companions])}")
     if lost := losses(labels, again):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['train_command']
 
-# %% ../../nbs/95_train_command.ipynb #1590b6a3
+# %% ../../nbs/95_train_command.ipynb #9401eda3
 import argparse
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,9 +26,8 @@ from ..perception.devices import Placement
 from ..training.box_finder import BoxFinder, BoxFinderConfig, as_box_labels
 from ..training.recipes import RECIPES, load_recipe
 from ..training.runs import CHECKPOINT, load_run
-from ..training.saved import load_model
 from ..training.team import join_team
-from ..training.train import check_start, default_recipe, train
+from ..training.train import check_start, default_recipe, starting_point, train
 
 # %% ../../nbs/95_train_command.ipynb #ff00217c
 def _with_photographs(path: Path, options: argparse.Namespace, split: str) -> Labels:
@@ -53,18 +52,12 @@ def _usable(labels: Labels, needs_pixels: bool, tell: Callable[[str], None]) -> 
     tell(f"{labels.source}: found the photographs of {len(present):,} of {len(labels):,} images{absent}")
     return replace(labels, samples=present) if needs_pixels else labels
 
-# %% ../../nbs/95_train_command.ipynb #33aae63f
+# %% ../../nbs/95_train_command.ipynb #f727599c
 def _start(options: argparse.Namespace) -> HOIModel | Path | None:
     "What the run continues or starts from, if anything."
     if options.resume and (options.out / CHECKPOINT).exists():
         return load_run(options.out).model
-    return (
-        None
-        if options.init is None
-        else Path(options.init)
-        if Path(options.init).is_file()
-        else load_model(options.init)
-    )
+    return starting_point(options.init)
 
 # %% ../../nbs/95_train_command.ipynb #f667be66
 def _detector(labels: Labels, name: str, options: argparse.Namespace, tell: Callable[[str], None]) -> str:
