@@ -12,9 +12,9 @@ from bench.timing import COMMAND, Row, run, seconds
 from ipnet_hoi import load_vocabulary
 from ipnet_hoi.core.images import Frame
 from ipnet_hoi.core.records import link
-from ipnet_hoi.ipnet.decoding import decode, framed_rows
+from ipnet_hoi.ipnet.decoding import decode
 from ipnet_hoi.ipnet.grouping import GROUPINGS, group
-from ipnet_hoi.ipnet.points import draw_heatmaps, draw_vectors
+from ipnet_hoi.ipnet.points import draw_heatmaps, draw_vectors, framed_rows
 from ipnet_hoi.model import collate
 from ipnet_hoi.perception.devices import Placement
 from ipnet_hoi.vspgmn.model import VSPGMN, VSPGMNConfig
@@ -31,7 +31,9 @@ def _grouping(rng, people, things):
     vectors, plain = draw_vectors(rows, 128), (found.boxes.tolist(), found.scores.tolist(), found.is_person.tolist())
     baseline = seconds(lambda: literal.algorithm_1(literal.decode_per_class(heat[0], vectors[0]), *plain), 5)
     for name in ["paper", "best-fit"]:
-        ours = seconds(lambda n=name: group(decode(heat, vectors, [frame])[0], found, SIZE, hico, GROUPINGS[n]), 30)
+        ours = seconds(
+            lambda n=name: group(decode(heat, vectors, [frame], floor=0.05)[0], found, SIZE, hico, GROUPINGS[n]), 30
+        )
         yield Row(f"decoding and `{name}` grouping, {people} × {things} boxes", 1000 * ours, 1000 * baseline, "ms")
 
 

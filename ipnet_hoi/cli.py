@@ -5,8 +5,10 @@
 # %% auto #0
 __all__ = ['make_parser', 'main']
 
-# %% ../nbs/98_cli.ipynb #eff503ed
+# %% ../nbs/98_cli.ipynb #23f96c4a
 import argparse
+import atexit
+import gc
 import os
 import sys
 from argparse import ArgumentParser
@@ -163,13 +165,15 @@ def make_parser() -> ArgumentParser:
         describe(commands.add_parser(name, help=describe.__doc__, description=describe.__doc__))
     return parser
 
-# %% ../nbs/98_cli.ipynb #22bcfa92
+# %% ../nbs/98_cli.ipynb #bb41dfa8
 def main(arguments: Sequence[str] | None = None) -> int:
     "Run a command, and return its exit status."
     options = make_parser().parse_args(arguments)
     from ipnet_hoi.commands.console import say
     from ipnet_hoi.core.files import InputError
 
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         module = import_module(f"ipnet_hoi.commands.{_COMMANDS[options.command][1]}")
         return int(getattr(module, f"{options.command}_command")(options))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['write_onnx', 'quantise', 'export_network', 'export_model']
 
-# %% ../nbs/75_export.ipynb #dae5c9e2
+# %% ../nbs/75_export.ipynb #8595b38f
 import copy
 import logging
 import warnings
@@ -21,6 +21,7 @@ from torch import Tensor, nn
 
 from .core.files import InputError, replacing, write_json
 from .core.records import Detections
+from .ipnet.model import IPNet
 from .model import Batch, HOIModel, collate, unlabelled
 from .perception.detectors import DetectorChoice, QueryDetector, QueryNetwork, load_detector
 from .perception.devices import Placement
@@ -109,7 +110,7 @@ def _export_detector(choice: DetectorChoice, folder: Path, images: Sequence[Imag
         quantise(folder / "detector.onnx", ({"pixels": detector.prepare(image)} for image in images))
     write_json(folder / "detector.json", ExportedDetector(list(detector.classes), detector.side))
 
-# %% ../nbs/75_export.ipynb #901816a3
+# %% ../nbs/75_export.ipynb #b56d5162
 def export_network(model: HOIModel, path: Path, images: Sequence[Image.Image] = ()) -> None:
     "Write the network of `model`, which takes one image at a time; in int8 if there are `images` to calibrate on."
     boxes = Detections.of(
@@ -120,8 +121,10 @@ def export_network(model: HOIModel, path: Path, images: Sequence[Image.Image] = 
     def batch_of(image: Image.Image) -> Batch:
         return collate([model.encode(unlabelled(image, boxes))])
 
-    write_onnx(model, model.compute, batch_of(Image.new("RGB", (64, 48))), [] if model.needs_pixels else [1], path)
-    if images and model.needs_pixels:
+    write_onnx(
+        model, model.compute, batch_of(Image.new("RGB", (64, 48))), [] if isinstance(model, IPNet) else [1], path
+    )
+    if images and isinstance(model, IPNet):
         quantise(path, map(batch_of, images))
 
 # %% ../nbs/75_export.ipynb #c6550de9

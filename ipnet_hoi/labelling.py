@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['labelled_sample', 'model_labels']
 
-# %% ../nbs/77_labelling.ipynb #7b31efb3
+# %% ../nbs/77_labelling.ipynb #fd73e3eb
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ from .core.files import InputError
 from .core.records import Labels, Sample
 from .results import Found
 
-# %% ../nbs/77_labelling.ipynb #70fc6072
+# %% ../nbs/77_labelling.ipynb #a26357c2
 def labelled_sample(found: Found, floor: float = 0.02) -> Sample:
     "A result as a sample whose links are its triplets with a score of at least `floor`."
     boxes, found = found.detections, found[found.scores >= floor]
@@ -31,7 +31,7 @@ def labelled_sample(found: Found, floor: float = 0.02) -> Sample:
     links = np.column_stack([humans, found.action_ids, things]).astype(np.int64)
     return Sample(found.name, found.size, boxes, links, image=found.image, weights=found.scores.clip(max=1).round(3))
 
-# %% ../nbs/77_labelling.ipynb #b6c1f0b1
+# %% ../nbs/77_labelling.ipynb #89b34f1b
 def model_labels(results: Iterable[Found], maker: str) -> Labels:
     "`results`, which should have their long tail, as labels made by the model called `maker`."
     samples, vocabulary = [], None

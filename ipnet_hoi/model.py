@@ -66,18 +66,17 @@ def _alike(found: Detections) -> Floats:
     alike[:-1, :-1] += np.where(certain[:, None] & certain, 0, np.interp(overlap, [0.2, 0.6], [0, 1]))
     return alike.clip(max=1)
 
-# %% ../nbs/29_model.ipynb #5382ff9c
+# %% ../nbs/29_model.ipynb #24e2bdd3
 def best_triplets(
     vocabulary: Vocabulary, found: Detections, links: Ints, scores: Floats, most: int = 1000
 ) -> Interactions:
     "The `most` best of the triplets that `links` make of `found`, best first and with doubles marked down."
     order = np.argsort(-scores, kind="stable")[:most]
     links, scores, alike = links[order], scores[order].astype(np.float64), _alike(found)
-    for action in np.unique(links[:, 1]):
-        rows = np.flatnonzero(links[:, 1] == action)
-        humans, things = links[rows, 0], links[rows, 2]
-        same = np.triu(alike[humans[:, None], humans] * alike[things[:, None], things], k=1)
-        scores[rows] *= 1 - 0.99 * same.max(axis=0)
+    (humans, actions, things), doubled = links.T, np.zeros(len(links))
+    better, worse = np.triu(actions[:, None] == actions, k=1).nonzero()
+    np.maximum.at(doubled, worse, alike[humans[better], humans[worse]] * alike[things[better], things[worse]])
+    scores *= 1 - 0.99 * doubled
     return link(vocabulary, found, links, scores).best_first()
 
 # %% ../nbs/29_model.ipynb #e6657b0e

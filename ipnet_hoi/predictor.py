@@ -132,8 +132,8 @@ def above(found: Interactions, threshold: float) -> Interactions:
         said.add(keys[row])
     return found[kept]
 
-# %% ../nbs/76_predictor.ipynb #dc5b4474
-FAST_SIDE = 448
+# %% ../nbs/76_predictor.ipynb #7cfb568d
+FAST_SIDE = 512
 
 # %% ../nbs/76_predictor.ipynb #91ce0dfc
 class Predictor:

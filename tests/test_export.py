@@ -1,11 +1,13 @@
 import numpy as np
 import onnx
 import pytest
+from matplotlib.cbook import get_sample_data
 from PIL import Image
 
 from bench.inputs import crowd
 from ipnet_hoi import Predictor, load_model
 from ipnet_hoi.data.scenes import example_scene
+from ipnet_hoi.demo import sample_photograph
 from ipnet_hoi.perception.detectors import DetectorChoice, toy_detector
 from ipnet_hoi.training.saved import save_model
 
@@ -27,3 +29,14 @@ def test_an_exported_predictor_equals_the_original(cli, tmp_path):
         boxes, blank = crowd(np.random.default_rng(0), people, things, features=256), Image.new("RGB", (640, 480))
         ours, theirs = (predictor(blank, boxes, threshold=0.01) for predictor in (exported, original))
         assert ours.phrases == theirs.phrases and ours.scores == pytest.approx(theirs.scores, abs=1e-4)
+
+
+def test_the_default_detector_exported_finds_the_same_in_real_photographs(cli):
+    "It downloads the detector. The photographs are Matplotlib's and a frame of scikit-video's."
+    cli("export", "vspgmn-vcoco", "--out", "onnx", "--side", 320)
+    exported, original = Predictor.load("onnx"), Predictor.load(side=320, device="cpu", bfloat16=False)
+    for image in [get_sample_data("grace_hopper.jpg", asfileobj=False), sample_photograph()]:
+        ours, theirs = (predictor(image, threshold=0.1) for predictor in (exported, original))
+        assert len(ours) and ours.phrases == theirs.phrases
+        assert ours.scores == pytest.approx(theirs.scores, abs=1e-3)
+        assert ours.human_boxes == pytest.approx(theirs.human_boxes, abs=0.1)

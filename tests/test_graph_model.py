@@ -15,9 +15,9 @@ from bench.inputs import crowd
 from ipnet_hoi import Detections, InputError, load_vocabulary
 from ipnet_hoi.core.records import Sample
 from ipnet_hoi.model import collate
+from ipnet_hoi.perception.noise import BoxNoise
 from ipnet_hoi.vspgmn.model import TINY_GRAPH, VSPGMN
 from ipnet_hoi.vspgmn.network import VSPGMNConfig
-from ipnet_hoi.vspgmn.noise import BoxNoise
 
 VCOCO, SIZE = load_vocabulary("vcoco"), (640, 480)
 PAPER = VSPGMNConfig("", 12, "", word_width=6, width=12, readout_width=10, pose_widths=(8, 10))

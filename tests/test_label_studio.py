@@ -5,7 +5,9 @@ import json
 import pytest
 from PIL import Image
 
-from ipnet_hoi import InputError, read_labels
+from ipnet_hoi import InputError, evaluate, read_labels, read_predictions, train
+from ipnet_hoi.training.recipes import Recipe, Schedule
+from ipnet_hoi.vspgmn.model import TINY_GRAPH
 
 
 def box(key, label, x, **more):
@@ -79,3 +81,21 @@ def test_exports_without_relations_say_so(tmp_path):
     (tmp_path / "min.json").write_text(json.dumps([{"image": "a.jpg", "id": 1, "label": [], "annotation_id": 4}]))
     with pytest.raises(InputError, match="JSON-MIN"):
         read_labels(tmp_path / "min.json")
+
+
+def test_two_objects_and_six_verbs_of_ones_own_train_and_score(cli, tmp_path):
+    "Each verb has an object and a place of its own, so a model that learns at all gets them right."
+    verbs, tasks = ["feed", "pet", "walk", "wash", "fill", "carry"], []
+    for number in range(36):
+        kind = number % 6
+        boxes = [box("p", "Person", 40), box("t", ["Dog", "Bucket"][kind // 3], 20 + 20 * (kind % 3))]
+        results = [*boxes, relation("p", "t", [verbs[kind]])]
+        tasks.append({"data": {"image": f"{number}.jpg"}, "annotations": [{"result": results}]})
+        Image.new("RGB", (200, 100)).save(tmp_path / f"{number}.jpg")
+    (tmp_path / "export.json").write_text(json.dumps(tasks))
+    recipe = Recipe(TINY_GRAPH, None, Schedule(epochs=25, batch_size=12, lr=1e-2, validations=1))
+    train(read_labels("export.json"), "mine", recipe, progress=False)
+    cli("predict", "*.jpg", "--model", "mine", "--detections", "export.json", "--no-draw", "--out", "found")
+    table = cli("evaluate", "export.json", "found", "--per-class").out
+    assert all(verb in table for verb in verbs)
+    assert evaluate(read_labels("export.json"), read_predictions("found")).mean_ap > 0.9

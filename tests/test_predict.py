@@ -273,3 +273,15 @@ def test_a_model_labels_photographs_and_another_learns_from_them(cli, tmp_path):
     assert "model-labelled by vspgmn-vcoco" in cli("inspect", "soft.json").out
     cli("train", "soft.json", "--recipe", "tiny", "--epochs", 1, "--out", "student")
     assert "model-labelled" in load_model("student").trained_on
+
+
+@pytest.mark.parametrize("rows", [[], [0], [1]], ids=["nothing", "only a person", "only a horse"])
+def test_a_detector_that_finds_no_pair(cli, tmp_path, rows):
+    image = Image.new("RGB", SIZE, "white")
+    for row in rows:
+        image.paste(["black", (128, 128, 128)][row], RIDER[row])
+    image.save(tmp_path / "a.png")
+    cli("predict", "a.png", "--out", "out")
+    found = lines(tmp_path / "out")
+    assert bool(found) == (rows == [0]) and all(line["object"] is None for line in found)
+    assert (tmp_path / "out/a.png.jpg").exists()

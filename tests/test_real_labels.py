@@ -1,4 +1,6 @@
 import json
+import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +10,7 @@ from strategies import triplets
 from bench.inputs import guesses
 from bench.round_trip import round_trip
 from ipnet_hoi import evaluate, load_vocabulary, read_labels
+from ipnet_hoi.core.images import list_images
 from ipnet_hoi.data.inspection import totals
 from ipnet_hoi.evaluation.hico import rare_classes
 
@@ -63,3 +66,21 @@ def test_vcoco_is_read_with_its_bystanders_and_poses(shared):
     counts = totals(read_labels(shared / "data/vcoco/vcoco_trainval.json"))
     assert (counts["images"], counts["people"] - counts["bystanders"]) == (5248, 7685)
     assert counts["poses"] == pytest.approx(14_216, rel=0.05)
+
+
+def test_vcocos_four_means_are_printed_with_their_labels(cli, shared):
+    folder = shared / "golden/vcoco"
+    files = folder / "vcoco.json", folder / "predictions.jsonl.gz", "--instances", folder / "instances.json"
+    rows = re.findall(r"scenario (\d) +(\d+) classes +([\d.]+)", cli("evaluate", *files).out)
+    assert [row[:2] for row in rows] == [("1", "24"), ("1", "25"), ("2", "24"), ("2", "25")]
+    assert len({row[2] for row in rows}) == 4
+
+
+def test_coco_2017_names_are_found_by_image_id(shared, tmp_path):
+    photograph = next(iter(list_images(shared / "data/vcoco/images").values()))
+    number = int(photograph.stem.split("_")[-1])
+    for name in [f"{number:012d}.jpg", f"COCO_train2014_{number:012d}.jpg"]:
+        (folder := tmp_path / name[:4]).mkdir()
+        shutil.copy(photograph, folder / name)
+        labels = read_labels(shared / "data/vcoco", split="trainval", images=folder)
+        assert [sample.image for sample in labels.samples if sample.image] == [folder / name]

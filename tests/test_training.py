@@ -19,10 +19,10 @@ from ipnet_hoi.data.simple import save_scenes
 from ipnet_hoi.ipnet.model import IPNet
 from ipnet_hoi.model import collate
 from ipnet_hoi.perception.cache import FeatureCache
+from ipnet_hoi.perception.noise import BoxNoise
 from ipnet_hoi.training import saved
 from ipnet_hoi.training.recipes import RECIPES, Recipe, Schedule
 from ipnet_hoi.vspgmn.model import TINY_GRAPH
-from ipnet_hoi.vspgmn.noise import BoxNoise
 
 POINTS = replace(RECIPES["tiny"], variation=Augmentation(), schedule=Schedule(3, 4, 1e-3, validations=1))
 GRAPH = Recipe(replace(TINY_GRAPH, dropout=0.2), BoxNoise(), POINTS.schedule)

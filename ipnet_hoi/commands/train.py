@@ -82,12 +82,16 @@ def _detector(labels: Labels, name: str, options: argparse.Namespace, tell: Call
         team.gather(None)
     return str(folder)
 
-# %% ../../nbs/95_train_command.ipynb #409e7534
+# %% ../../nbs/95_train_command.ipynb #739f3bfe
 def train_command(options: argparse.Namespace) -> int:
     tell = say if join_team().leads else lambda _: None
     start = _start(options)
     recipe = load_recipe(options.recipe or default_recipe(start))
-    needs_pixels = start.needs_pixels if isinstance(start, HOIModel) else isinstance(recipe.model, IPNetConfig)
+    needs_pixels = (
+        start.needs_pixels
+        if isinstance(start, HOIModel)
+        else isinstance(recipe.model, IPNetConfig) and recipe.model.hints is None
+    )
     labels = join_labels(
         [_usable(_with_photographs(path, options, "trainval"), needs_pixels, tell) for path in options.labels]
     )

@@ -52,7 +52,7 @@ def _index(names: Iterable[str], kind: str) -> dict[str, int]:
             raise InputError(f"the vocabulary lists the {kind} {name!r} twice")
     return index
 
-# %% ../../nbs/03_vocabulary.ipynb #2114abf6
+# %% ../../nbs/03_vocabulary.ipynb #622f2086
 @dataclass(frozen=True, repr=False)
 class Vocabulary:
     "The classes of a dataset or a model."
@@ -90,7 +90,7 @@ class Vocabulary:
     def takes_object(self) -> Flags:
         return np.array([action.takes_object for action in self.actions], dtype=bool)
 
-    @property
+    @cached_property
     def has_roles(self) -> bool:
         return any(action.role for action in self.actions)
 

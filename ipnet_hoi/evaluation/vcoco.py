@@ -5,21 +5,21 @@
 # %% auto #0
 __all__ = ['distinct_people', 'verb_ids', 'score_roles']
 
-# %% ../../nbs/51_vcoco_scores.ipynb #66b18e58
+# %% ../../nbs/51_vcoco_scores.ipynb #e5f1c9df
 from dataclasses import replace
 
 import numpy as np
 
-from ..core.boxes import Flags, Floats, Ints, iou
+from ..core.boxes import FROM_ZERO, Flags, Floats, Ints, iou
 from ..core.records import Labels
 from ..core.vocabulary import Vocabulary
 from ..data.predictions import Predictions
 from ..data.vcoco import official_boxes, role_verbs
 from .matching import Result, Truth, assign, rank
 
-# %% ../../nbs/51_vcoco_scores.ipynb #0900ebb5
+# %% ../../nbs/51_vcoco_scores.ipynb #bed0bd8f
 def _inclusive(boxes: Floats) -> Floats:
-    return (boxes - np.array([0, 0, 1, 1])).astype(np.float32)
+    return (boxes - FROM_ZERO).astype(np.float32)
 
 # %% ../../nbs/51_vcoco_scores.ipynb #7868eb86
 def _true_boxes(labels: Labels, truth: Truth) -> Floats:

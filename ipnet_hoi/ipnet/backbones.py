@@ -75,20 +75,18 @@ def place_features(features: Tensor, place: Floats, cells: int) -> Tensor:
     grid = F.affine_grid(matrix, [1, 1, cells, cells], align_corners=False)
     return F.grid_sample(features[None].float(), grid, align_corners=False)[0]
 
-# %% ../../nbs/32_backbones.ipynb #a651308e
+# %% ../../nbs/32_backbones.ipynb #45049394
 class CachedBackbone(nn.Module):
-    "A frozen encoder's features, at half the resolution of the heatmaps, to one feature map of stride 4."
+    "A frozen encoder's features, at the resolution of the heatmaps, to one feature map."
 
-    stacks, multiple = 1, 16 * STRIDE
+    stacks, multiple = 1, 8 * STRIDE
     mean, std = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)  # the encoder has its own
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
         self.width, self.drop = width, nn.Dropout2d(0.1)
-        self.narrow, self.smooth = ConvBlock(channels, 2 * width, 1), ConvBlock(width, width)
-        self.glass = Hourglass([2 * width, 2 * width, 2 * width, 2 * width], depth=1)
-        self.out = ConvBlock(2 * width, width, 1)
+        self.narrow, self.glass = ConvBlock(channels, width, 1), Hourglass([width] * 4, depth=1)
 
-    def forward(self, features: Tensor) -> list[Tensor]:
-        x = self.out(self.glass(self.narrow(self.drop(features))))
-        return [self.smooth(F.interpolate(x, scale_factor=2.0, mode="bilinear"))]
+    def forward(self, features: Tensor, hints: Tensor | float = 0.0) -> list[Tensor]:
+        "`hints` are the subject of the next notebook."
+        return [self.glass(self.narrow(self.drop(features)) + hints)]

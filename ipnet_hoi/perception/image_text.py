@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['IMAGE_TEXT_MODEL', 'square_crop', 'ImageText']
 
-# %% ../../nbs/73_image_text.ipynb #128df892
+# %% ../../nbs/73_image_text.ipynb #5e3c8234
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from ..core.boxes import Floats, sides
 from ..core.images import Frame
 from .devices import Placement, fetching, load_pretrained, run_in_bfloat16
 
-# %% ../../nbs/73_image_text.ipynb #3ee947db
+# %% ../../nbs/73_image_text.ipynb #75aa9023
 def square_crop(image: Image.Image, box: Floats, side: int, margin: float = 0.1) -> Image.Image:
     "The part of `image` around `box`, in a square of `side` pixels."
     grown = box + np.tile(sides(box) * margin + 4, 2) * [-1, -1, 1, 1]
@@ -25,10 +25,10 @@ def square_crop(image: Image.Image, box: Floats, side: int, margin: float = 0.1)
     part = image.crop((*low.round().tolist(), *np.clip(grown[2:], low + 2, image.size).round().tolist()))
     return Frame(part.size, side).place(part)
 
-# %% ../../nbs/73_image_text.ipynb #c0cc3ee7
+# %% ../../nbs/73_image_text.ipynb #405f8697
 IMAGE_TEXT_MODEL = "google/siglip2-base-patch16-224"
 
-# %% ../../nbs/73_image_text.ipynb #3d8e7f5b
+# %% ../../nbs/73_image_text.ipynb #aeac577a
 class ImageText:
     "Vectors of length 1 for crops and for phrases."
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECIPES', 'Schedule', 'Recipe', 'load_recipe']
 
-# %% ../../nbs/61_recipes.ipynb #c0494b08
+# %% ../../nbs/61_recipes.ipynb #e434cf05
 import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -14,9 +14,9 @@ from ..core.files import InputError
 from ..data.augmentation import Augmentation
 from ..ipnet.grouping import GROUPINGS, Grouping
 from ..ipnet.model import IPNetConfig
+from ..perception.noise import BoxNoise
 from .box_finder import BoxFinderConfig
 from ..vspgmn.network import VSPGMNConfig
-from ..vspgmn.noise import BoxNoise
 
 # %% ../../nbs/61_recipes.ipynb #375fd605
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Recipe:
     variation: Augmentation | BoxNoise | None
     schedule: Schedule
 
-# %% ../../nbs/61_recipes.ipynb #be57326f
+# %% ../../nbs/61_recipes.ipynb #370eea8d
 RECIPES = {
     "paper": Recipe(
         IPNetConfig(flip_test=True, grouping=GROUPINGS["paper"]),
@@ -72,20 +72,31 @@ RECIPES = {
     "ipnet-vcoco": Recipe(
         IPNetConfig(
             "vit_small_patch14_dinov2.lvd142m",
-            neck=48,
+            neck=96,
             cached=(448, 384),
-            size=256,
-            sigma=2.0,
+            hints=256,
+            size=128,
+            sigma=1.0,
             point_bias=-4.6,
             whole_hills=True,
             flip_test=True,
-            top_k=300,
+            top_k=200,
             point_thresholds=(0.01, 0.01),
-            grouping=Grouping(slack=0.3, unseen=0.1, score_power=2, prior_power=0.5, reach=0.1),
-            threshold=0.12,
+            grouping=Grouping(
+                tolerance=0.35,
+                slack=0.1,
+                sharing=0.8,
+                unseen=0.1,
+                human_threshold=0.3,
+                object_threshold=0.05,
+                score_power=1.5,
+                prior_power=0.4,
+                reach=0.2,
+            ),
+            threshold=0.15,
         ),
         Augmentation(scale=(0.75, 1.15)),
-        Schedule(epochs=14, batch_size=8, lr=3e-3, weight_decay=0.05, validations=2),
+        Schedule(epochs=10, batch_size=8, lr=4e-3, weight_decay=0.05, validations=1),
     ),
     "tiny": Recipe(
         IPNetConfig("hourglass-tiny", size=96, sigma=1.0, point_bias=-4.6),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TINY_GRAPH', 'graph_loss', 'VSPGMN']
 
-# %% ../../nbs/48_vspgmn.ipynb #6a94ac3f
+# %% ../../nbs/48_vspgmn.ipynb #2cc3c32a
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..core.boxes import Flags, Floats
 from ..core.files import InputError
@@ -23,11 +23,12 @@ from ..core.records import Detections, Interactions, Sample
 from ..core.vocabulary import Vocabulary
 from ..model import Batch, HOIModel, best_triplets, possible_classes
 from ..perception.cache import Arrays
-from ..perception.devices import Placement
+from ..perception.devices import Placement, lower_weights
 from ..perception.encoders import ImageEncoder, box_features, word_vectors
+from ..perception.noise import BoxNoise, carried_links, spoil, stand_ins, vary
+from .attention import EdgeLinear, Verdict
 from .graph import node_tensors
 from .network import GraphNetwork, VSPGMNConfig
-from .noise import BoxNoise, carried_links, spoil, stand_ins, vary
 
 # %% ../../nbs/48_vspgmn.ipynb #48cca25b
 def graph_loss(outputs: Batch, targets: Batch, weights: Tensor) -> Tensor:
@@ -62,7 +63,7 @@ def _frame_size(sample: Sample) -> Floats:
         return np.array(size, dtype=np.float64)
     return sample.given.boxes[:, 2:].max(axis=0, initial=1)
 
-# %% ../../nbs/48_vspgmn.ipynb #241421be
+# %% ../../nbs/48_vspgmn.ipynb #fea629a5
 class VSPGMN(HOIModel):
     "Attention graphs and a pose network over an image's detections."
 
@@ -93,6 +94,15 @@ class VSPGMN(HOIModel):
         super().train(mode and self.network.stage != 2)
         self.training, _ = mode, self.network.pose.train(mode)
         return self
+
+    def frozen(self, placement: Placement) -> Self:
+        last = {module.out for module in self.modules() if isinstance(module, Verdict)}
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear) and layer not in last and placement.bfloat16:
+                lower_weights(layer)
+            if isinstance(layer, EdgeLinear):  # so that each of its three parts lies in one piece
+                layer.whole.weight.data = layer.whole.weight.data.T.contiguous().T
+        return super().frozen(placement)
 
     @property
     def uses_detector(self) -> bool:

@@ -1,0 +1,80 @@
+"An IP-Net on cached features with hints from the detector. The encoder is a fake that only shrinks the image."
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import ImageOps
+
+from ipnet_hoi import Detections, InputError, Predictor, train
+from ipnet_hoi.core.vocabulary import Vocabulary
+from ipnet_hoi.data.scenes import SCENE_VOCABULARY, example_scene, make_scenes
+from ipnet_hoi.export import export_network
+from ipnet_hoi.ipnet.model import IPNet
+from ipnet_hoi.model import collate, unlabelled
+from ipnet_hoi.perception.runtime import OnnxNetwork
+from ipnet_hoi.training.recipes import RECIPES
+from ipnet_hoi.training.saved import transfer
+
+SHIPPED = RECIPES["ipnet-vcoco"]
+SMALL = replace(SHIPPED.model, cached=(64, 3), hints=0, neck=16, size=64)
+
+
+@pytest.fixture(autouse=True)
+def fake_encoder(monkeypatch):
+    torch.manual_seed(0)
+
+    def look(image):
+        return torch.tensor(np.array(image.resize((16, 12)))).permute(2, 0, 1) / 255
+
+    monkeypatch.setattr("ipnet_hoi.ipnet.model.ImageEncoder", lambda *_: look)
+
+
+def test_it_learns_from_labels_without_photographs():
+    def blind(labels):
+        return replace(labels, samples=[replace(sample, image=None) for sample in labels.samples])
+
+    options = {"validation": blind(make_scenes(40, first_seed=900)), "epochs": 6, "lr": 0.01, "progress": False}
+    run = train(blind(make_scenes(160)), None, replace(SHIPPED, model=SMALL), **options)
+    assert run.report.mean_ap > 0.4
+
+
+def test_flip_testing_mirrors_the_boxes_too():
+    model, scene = IPNet(SCENE_VOCABULARY, SMALL), example_scene()
+    boxes = scene.detections.boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [256, 0, 256, 0]
+    mirror = unlabelled(ImageOps.mirror(scene.image), replace(scene.detections, boxes=boxes))
+    plain, mirrored, unmoved = (
+        model.infer([sample])["vectors"] for sample in (scene, mirror, replace(mirror, detections=scene.detections))
+    )
+    assert torch.allclose(plain, mirrored.flip(-1), atol=1e-4) and not torch.allclose(
+        plain, unmoved.flip(-1), atol=1e-4
+    )
+
+
+def test_classes_keep_their_hints_by_name():
+    model = IPNet(SCENE_VOCABULARY, SMALL)
+    moved = transfer(model, Vocabulary(("crate", "kite", "person"), SCENE_VOCABULARY.actions))
+    assert torch.equal(moved.hints.classes, model.hints.classes[[0, 3, 0, 1]])
+
+
+@pytest.mark.parametrize("count", [0, 1, 45])
+def test_any_number_of_boxes_also_without_area(count):
+    boxes = Detections.of(
+        [[n, n, n, n + 9] for n in range(count)],
+        ["person", "ball", "unheard of"] * (count // 3) + ["person"] * (count % 3),
+    )
+    found = Predictor(IPNet(SCENE_VOCABULARY, SMALL))(example_scene().image, boxes, threshold=0)
+    assert np.isfinite(found.scores).all() and len(found.detections) == count
+
+
+def test_it_exports(tmp_path):
+    model = IPNet(SCENE_VOCABULARY, SMALL).eval()
+    wanted = model(batch := collate([model.encode(example_scene())]))["logits"].detach()
+    export_network(model, tmp_path / "model.onnx")
+    torch.testing.assert_close(OnnxNetwork(tmp_path / "model.onnx")(batch)["logits"], wanted, atol=1e-3, rtol=0)
+
+
+def test_hints_need_a_cached_backbone():
+    with pytest.raises(InputError, match="cached backbone"):
+        IPNet(SCENE_VOCABULARY, replace(RECIPES["tiny"].model, hints=0))
