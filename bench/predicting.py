@@ -17,7 +17,7 @@ from ipnet_hoi.core.images import list_images, open_image
 from ipnet_hoi.data.scenes import make_scene
 from ipnet_hoi.perception.detectors import DEFAULT_DETECTOR, load_transformers_detector
 
-COUNT = 24
+COUNT = 72
 
 
 def _photographs(folder):
@@ -50,14 +50,15 @@ def rows(folder):
     baseline = seconds(detect, **once) / len(paths)
     run(*COMMAND, "export", "vspgmn-vcoco", "--out", folder / "int8", "--int8", *paths[:4])
     settings = {"default model": {}, "`--fast`": {"fast": True}, "exported in int8": {"model": folder / "int8"}}
+    settings |= {"exported in int8, `--side 576`": {"model": folder / "int8", "side": 576}}
     settings |= {"exported in int8, `--fast`": {"model": folder / "int8", "fast": True}}
     settings |= {"`--no-bfloat16`": {"bfloat16": False}, "`ipnet-vcoco`": {"model": "ipnet-vcoco"}}
     for name, options in settings.items():
         (predictor := Predictor.load(**options, device="cpu"))(paths[0])
         yield Row(f"{name}, per photograph", seconds(lambda p=predictor: p(photos), **once) / len(paths), baseline)
 
-    for name, source, count in [("one photograph", paths[0], 1), (f"{len(paths)} photographs", photos, len(paths))]:
-        theirs = f"from bench.predicting import stock; stock({[str(path) for path in paths[:count]]})()"
-        ours = [*COMMAND, "predict", source, "--out", folder / "out", "--overwrite", "--device", "cpu"]
+    for name, some in [("one photograph", paths[:1]), (f"{len(paths[:24])} photographs", paths[:24])]:
+        theirs = f"from bench.predicting import stock; stock({[str(path) for path in some]})()"
+        ours = [*COMMAND, "predict", *some, "--out", folder / "out", "--overwrite", "--device", "cpu"]
         times = (seconds(lambda line=line: run(*line), **once) for line in (ours, [sys.executable, "-c", theirs]))
         yield Row(f"`predict`, {name}, with start-up and pictures", *times)

@@ -110,7 +110,7 @@ def _export_detector(choice: DetectorChoice, folder: Path, images: Sequence[Imag
         quantise(folder / "detector.onnx", ({"pixels": detector.prepare(image)} for image in images))
     write_json(folder / "detector.json", ExportedDetector(list(detector.classes), detector.side))
 
-# %% ../nbs/75_export.ipynb #b56d5162
+# %% ../nbs/75_export.ipynb #1017be2f
 def export_network(model: HOIModel, path: Path, images: Sequence[Image.Image] = ()) -> None:
     "Write the network of `model`, which takes one image at a time; in int8 if there are `images` to calibrate on."
     boxes = Detections.of(
@@ -124,7 +124,7 @@ def export_network(model: HOIModel, path: Path, images: Sequence[Image.Image] = 
     write_onnx(
         model, model.compute, batch_of(Image.new("RGB", (64, 48))), [] if isinstance(model, IPNet) else [1], path
     )
-    if images and isinstance(model, IPNet):
+    if images and model.needs_pixels:
         quantise(path, map(batch_of, images))
 
 # %% ../nbs/75_export.ipynb #c6550de9

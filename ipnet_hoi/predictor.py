@@ -135,7 +135,7 @@ def above(found: Interactions, threshold: float) -> Interactions:
 # %% ../nbs/76_predictor.ipynb #7cfb568d
 FAST_SIDE = 512
 
-# %% ../nbs/76_predictor.ipynb #91ce0dfc
+# %% ../nbs/76_predictor.ipynb #7402320a
 class Predictor:
     "Finds the interactions in photographs and videos."
 
@@ -149,6 +149,7 @@ class Predictor:
         self.placement = placement or Placement.of()
         self.model, self.poses, self._detector = model.place(self.placement).eval(), poses, detector or model.detector
         self.afterwards: OpenVerbs | Eyes | None = None
+        self.runs_on = str(self.placement)
         self.selection = (detector if isinstance(detector, DetectorChoice) else model.detector).selection
 
     @classmethod
@@ -184,6 +185,7 @@ class Predictor:
         if compile:
             loaded.speed_up(training=False)
         if is_exported:
+            predictor.runs_on = "cpu, as exported, through OpenVINO"
             loaded.compute = OnnxNetwork(folder / "model.onnx")  # type: ignore[method-assign]
             predictor._detector = onnx_detector(folder, choice) if detector is None else choice
         return predictor
@@ -257,4 +259,4 @@ class Predictor:
         return results if many else results[0]
 
     def __repr__(self) -> str:
-        return f"Predictor({self.model.family} on {self._detector.name}, {self.placement})"
+        return f"Predictor({self.model.family} on {self._detector.name}, {self.runs_on})"

@@ -31,13 +31,14 @@ def fake_encoder(monkeypatch):
     monkeypatch.setattr("ipnet_hoi.ipnet.model.ImageEncoder", lambda *_: look)
 
 
-def test_it_learns_from_labels_without_photographs():
-    def blind(labels):
-        return replace(labels, samples=[replace(sample, image=None) for sample in labels.samples])
-
-    options = {"validation": blind(make_scenes(40, first_seed=900)), "epochs": 6, "lr": 0.01, "progress": False}
-    run = train(blind(make_scenes(160)), None, replace(SHIPPED, model=SMALL), **options)
-    assert run.report.mean_ap > 0.4
+def test_it_also_learns_from_labels_without_photographs():
+    labels, recipe = make_scenes(160), replace(SHIPPED, model=SMALL)
+    blind = [replace(sample, image=None) for sample in labels.samples]
+    options = {"validation": make_scenes(40, first_seed=900), "epochs": 6, "lr": 0.01, "progress": False}
+    run = train(replace(labels, samples=[*labels.samples[:40], *blind[40:]]), None, recipe, **options)
+    assert run.report.mean_ap > 0.35
+    with pytest.raises(InputError, match="none of its photographs"):
+        train(replace(labels, samples=blind), None, recipe, **options)
 
 
 def test_flip_testing_mirrors_the_boxes_too():

@@ -143,7 +143,7 @@ def _note_drawn(paths: Iterable[Path], out: Path) -> None:
     earlier = parse_json(read_bytes(path), list[str], path) if (path := out / DRAWN_LIST).exists() else []
     write_json(path, sorted({*earlier, *(each.relative_to(out).as_posix() for each in paths)}))
 
-# %% ../../nbs/94_predict_command.ipynb #123c83ef
+# %% ../../nbs/94_predict_command.ipynb #b9795faa
 def predict_command(options: argparse.Namespace) -> int:
     team, tally = join_team(), Tally()
     out = team.gather(options.out or _new_folder())[0]
@@ -176,7 +176,10 @@ def predict_command(options: argparse.Namespace) -> int:
             _write_csv(lines, out / "predictions.csv")
         say(format_table([["image", "person at", "interaction", "score"], *tally.rows], 3))
         seconds = time.perf_counter() - started
-        say(f"{triplets:,} triplets in {images:,} images, in {seconds:.1f} s on {predictor.placement}; see {out}")
+        counts = (
+            f"{count:,} {thing}{'s' * (count != 1)}" for count, thing in [(triplets, "triplet"), (images, "image")]
+        )
+        say(f"{' in '.join(counts)}, in {seconds:.1f} s on {predictor.runs_on}; see {out}")
         if failures:
             say(f"error: {failures:,} could not be handled", problem=True)
     return 130 if interrupted else int(failures > 0)

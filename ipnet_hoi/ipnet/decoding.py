@@ -23,16 +23,12 @@ def _beside(lines: Tensor) -> Tensor:
     padded = F.pad(lines, (1, 1))
     return torch.maximum(padded[:, :-2], padded[:, 2:])
 
-# %% ../../nbs/37_decoding.ipynb #beb320f1
+# %% ../../nbs/37_decoding.ipynb #8bcd514d
 def top_peaks(heat: Tensor, count: int, floor: float = 0.0) -> tuple[Tensor, Tensor]:
     "The scores and flat positions of the `count` highest peaks above `floor` in `heat` (actions, height, width)."
     (_, height, width), maxima = heat.shape, heat.amax(dim=2)
-    bar = (
-        F.pad((maxima * (maxima >= _beside(maxima))).flatten(), (0, count))
-        .topk(count)
-        .values[-1]
-        .clamp(min=floor + 1e-12)
-    )
+    summits = F.pad((maxima * (maxima >= _beside(maxima))).flatten(), (0, count))
+    bar = summits.topk(count).values[-1].clamp(min=floor + 1e-12)
     rows = (maxima.flatten() >= bar).nonzero()[:, 0]
     lines = heat.flatten(0, 1).index_select(0, rows)
     line, x = (lines >= _beside(lines).clamp_(min=bar)).nonzero().unbind(1)

@@ -64,7 +64,7 @@ def misfit(points: Points, humans: Floats, objects: Floats) -> Floats:
     both = np.maximum(humans[:, None, 2:], objects[:, 2:]) - np.minimum(humans[:, None, :2], objects[:, :2])
     return corner_distance(points, humans, objects) / np.maximum(np.linalg.norm(both, axis=-1), 1e-9)
 
-# %% ../../nbs/39_grouping.ipynb #63cf668e
+# %% ../../nbs/39_grouping.ipynb #caf75080
 @dataclass(frozen=True)
 class Grouping:
     "How points find their boxes. With `best_fit` off, every pair that passes the filters is reported."
@@ -74,6 +74,7 @@ class Grouping:
     slack: float = 0.02  # when choosing, misfits below this are about equally good
     sharing: float = 0.0  # 0 gives a point to its best candidate, and 1 to each in proportion to its claim
     unseen: float = 0.3  # when choosing, "no visible object" competes like an object with this score
+    alone: float = 1.0  # multiplies the score of a triplet without an object, which has no second box to lower it
     min_angle: float | None = None
     max_ratio: float | None = None
     touch: bool = False
@@ -142,7 +143,7 @@ def _nearness(humans: Floats, objects: Floats, reach: float) -> Floats:
     gap = np.linalg.norm(gaps.clip(min=0), axis=2) / np.linalg.norm(sides(humans), axis=1, keepdims=True).clip(min=1e-9)
     return np.column_stack([1 / (1 + gap / reach), np.ones(len(humans))])
 
-# %% ../../nbs/39_grouping.ipynb #7165a9ae
+# %% ../../nbs/39_grouping.ipynb #aafcb458
 def _link_points(
     points: Points,
     found: Detections,
@@ -171,6 +172,7 @@ def _link_points(
     scores[np.isinf(misfits)] = 0
     if settings.best_fit and scores.size:
         scores = _choose(scores, misfits, takes_object, settings)
+    scores[..., -1] *= settings.alone
     point, human, thing = np.unravel_index(np.flatnonzero(scores > 0), scores.shape)
     return np.column_stack([humans[human], points.action_ids[point], objects[thing]]), scores[point, human, thing]
 

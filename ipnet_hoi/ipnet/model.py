@@ -79,7 +79,7 @@ def _backbone(config: IPNetConfig, pretrained: bool) -> StackedHourglass | Pretr
         )
     return backbone
 
-# %% ../../nbs/40_ipnet.ipynb #8e7df547
+# %% ../../nbs/40_ipnet.ipynb #6baeaa2e
 class IPNet(HOIModel):
     "Interaction points and vectors from pixels, grouped with the detections."
 
@@ -151,11 +151,8 @@ class IPNet(HOIModel):
 
     def features(self, sample: Sample, place: Floats | None = None) -> Batch:
         "The frozen encoder's features and any hints, with the image at `place` in the square."
-        config, frame = self.config, self.frame(sample)
-        place, cells = (
-            (frame.boxes_in(np.array([0, 0, *frame.size])) if place is None else place) / config.size,
-            config.size // STRIDE,
-        )
+        config, frame, cells = self.config, self.frame(sample), self.config.size // STRIDE
+        place = (frame.boxes_in(np.array([0, 0, *frame.size])) if place is None else place) / config.size
         if sample.image is None and not self.needs_pixels:
             placed = torch.zeros(cast(tuple[int, int], config.cached)[1], cells, cells)
         else:
@@ -164,10 +161,10 @@ class IPNet(HOIModel):
                 image, settings, lambda: {"x": self.encoder(sample_image(sample)).half().cpu().numpy()}
             )
             placed = place_features(torch.from_numpy(kept["x"]), place, cells)
-        hints = (
-            {} if config.hints is None else hint_tensors(sample.given, frame.size, place, self.vocabulary, config.hints)
-        )
-        return {"features": placed.permute(1, 2, 0), **hints}
+        inputs = {"features": placed.permute(1, 2, 0)}
+        if config.hints is not None:
+            inputs |= hint_tensors(sample.given, frame.size, place, self.vocabulary, config.hints)
+        return inputs
 
     def prepare(self, sample: Sample) -> Sample:
         if self.config.cached and self.cache.folder:
@@ -205,9 +202,8 @@ class IPNet(HOIModel):
         if self.config.whole_hills:
             stacks = zip(logits.unbind(1), vectors.unbind(1), strict=True)
             return torch.stack([hill_loss(*maps, rows, sigma) for maps in stacks]).mean()
-        return ipnet_loss(
-            logits, vectors, rows, sigma, 0.2 if self.config.whole_vectors else 0.1
-        )  # a tenth, in the head's unit
+        weight = 0.2 if self.config.whole_vectors else 0.1  # a tenth, in the unit that the head predicts
+        return ipnet_loss(logits, vectors, rows, sigma, weight)
 
     def points(self, outputs: Batch, samples: Sequence[Sample]) -> list[Points]:
         "Each image's interaction points, before grouping."

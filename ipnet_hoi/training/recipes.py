@@ -57,7 +57,7 @@ class Recipe:
     variation: Augmentation | BoxNoise | None
     schedule: Schedule
 
-# %% ../../nbs/61_recipes.ipynb #370eea8d
+# %% ../../nbs/61_recipes.ipynb #c5558d8e
 RECIPES = {
     "paper": Recipe(
         IPNetConfig(flip_test=True, grouping=GROUPINGS["paper"]),
@@ -87,6 +87,7 @@ RECIPES = {
                 slack=0.1,
                 sharing=0.8,
                 unseen=0.1,
+                alone=0.45,
                 human_threshold=0.3,
                 object_threshold=0.05,
                 score_power=1.5,

@@ -130,7 +130,7 @@ def _own_validation(labels: Labels) -> Labels:
     labelled = [sample for sample in labels.samples if len(sample.links)]
     return labels if len(labels) <= 500 else replace(labels, samples=labelled[:: math.ceil(len(labelled) / 500)])
 
-# %% ../../nbs/65_train.ipynb #42800a84
+# %% ../../nbs/65_train.ipynb #32653a20
 def train(
     labels: Labels,
     out: str | Path | None = None,  # the run's folder; None saves nothing
@@ -167,6 +167,10 @@ def train(
         else _new_run(labels, recipe, init, changes)
     )
     model, placement = run.model, Placement.of(device, bfloat16)
+    if isinstance(model, IPNet) and all(sample.image is None for sample in labels.samples):
+        raise InputError(
+            f"{labels.source}: none of its photographs was found, and an IP-Net cannot learn to see without any"
+        )
     model.place(placement).cache = FeatureCache(Path(cache) if cache else folder and folder / "cache")
     if compile:
         model.speed_up(training=True)
