@@ -5,7 +5,8 @@ format:
   html:
     theme: cosmo
     toc: true
-  commonmark: default
+    code-overflow: wrap
+    filters: [site_links.lua]
 
 website:
   navbar:

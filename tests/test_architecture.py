@@ -1,4 +1,6 @@
 import ast
+import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -40,3 +42,12 @@ for line in ["inspect labels.json", "convert labels.json b.json --to coco", "eva
 assert not {"torch", "matplotlib", "scipy"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, capture_output=True)
+
+
+def test_a_notebooks_first_cell_has_only_its_title():
+    "nbdev makes a page's heading of that cell, and drops whatever else is in it."
+    notebooks = list((Path(__file__).parents[1] / "nbs").rglob("*.ipynb"))
+    assert notebooks
+    for path in notebooks:
+        first = "".join(json.loads(path.read_text(encoding="utf-8"))["cells"][0]["source"])
+        assert re.fullmatch(r"# .+\n\n> .+", first), path
