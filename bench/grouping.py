@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ipnet_hoi import evaluate, load_model, read_labels
-from ipnet_hoi.evaluation.intervals import resampled_means
+from ipnet_hoi.evaluation.intervals import interval_around, resampled_means
 from ipnet_hoi.ipnet.grouping import GROUPINGS, group
 from ipnet_hoi.ipnet.thresholds import class_prior, threshold_table
 from ipnet_hoi.perception.cache import FeatureCache
@@ -44,7 +44,7 @@ def figure(result, images, minus=None, classes="all"):
     value, draws = result.means[classes], resampled_means(result, images)[classes]
     if minus is not None:
         value, draws = value - minus.means[classes], draws - resampled_means(minus, images)[classes]
-    low, high = 100 * (np.percentile(draws - draws.mean(), [2.5, 97.5]) + value)
+    low, high = 100 * interval_around(value, draws)
     return f"{100 * value:{'' if minus is None else '+'}.1f} ({low:.1f} to {high:.1f})"
 
 

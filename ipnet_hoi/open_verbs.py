@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_VERBS', 'gerund', 'parse_verbs', 'likely_pairs', 'looks_like', 'likeness', 'OpenVerbs', 'Eyes']
 
-# %% ../nbs/74_open_verbs.ipynb #29e983f5
+# %% ../nbs/74_open_verbs.ipynb #38afd36e
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from .core.boxes import Floats, Ints
+from .core.boxes import Floats, Ints, enclosing
 from .core.files import InputError
 from .core.records import Interactions
 from .core.vocabulary import Action, Vocabulary, name_key
@@ -61,13 +61,12 @@ def likely_pairs(found: Interactions, most: int = 8, floor: float = 0.03) -> tup
     own = np.array([positions.get(key.tobytes(), -1) for key in keys], dtype=np.int64)
     return np.array(list(pairs.values()), dtype=np.int64), np.where(usable, own, -1)
 
-# %% ../nbs/74_open_verbs.ipynb #00380b41
+# %% ../nbs/74_open_verbs.ipynb #441ca1fe
 def looks_like(encoder: ImageText, image: Image.Image, pairs: Interactions, phrases: Sequence[str]) -> Floats:
     "From 0 to 1, how much each of `pairs` looks like each of `phrases`."
     if not len(pairs):
         return np.zeros((0, len(phrases)))
-    corners = np.stack([pairs.human_boxes, pairs.object_boxes])
-    crops = encoder.crops(image, np.hstack([corners[..., :2].min(axis=0), corners[..., 2:].max(axis=0)]))
+    crops = encoder.crops(image, enclosing(pairs.human_boxes, pairs.object_boxes))
     captions = encoder.phrases(
         ["a photo of a person", *(f"a photo of a person {phrase} something" for phrase in phrases)]
     )

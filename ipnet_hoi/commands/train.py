@@ -82,7 +82,7 @@ def _detector(labels: Labels, name: str, options: argparse.Namespace, tell: Call
         team.gather(None)
     return str(folder)
 
-# %% ../../nbs/95_train_command.ipynb #739f3bfe
+# %% ../../nbs/95_train_command.ipynb #0b1f320b
 def train_command(options: argparse.Namespace) -> int:
     tell = say if join_team().leads else lambda _: None
     start = _start(options)
@@ -90,7 +90,7 @@ def train_command(options: argparse.Namespace) -> int:
     needs_pixels = (
         start.needs_pixels
         if isinstance(start, HOIModel)
-        else isinstance(recipe.model, IPNetConfig) and recipe.model.hints is None
+        else isinstance(recipe.model, IPNetConfig) and recipe.model.needs_pixels
     )
     labels = join_labels(
         [_usable(_with_photographs(path, options, "trainval"), needs_pixels, tell) for path in options.labels]

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['GROUPINGS', 'reference_boxes', 'touches', 'corner_distance', 'angle', 'distance_ratio', 'misfit', 'Grouping', 'group']
 
-# %% ../../nbs/39_grouping.ipynb #be322b96
+# %% ../../nbs/39_grouping.ipynb #c54f6a0e
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..core.boxes import Flags, Floats, Ints, centres, iou, sides
+from ..core.boxes import Flags, Floats, Ints, centres, enclosing, iou, sides
 from ..core.records import Detections, Interactions, Labels, link
 from ..core.vocabulary import Vocabulary
 from .points import Points
@@ -58,10 +58,10 @@ def distance_ratio(points: Points, humans: Floats, objects: Floats) -> Floats:
     to_human, to_object = (np.abs(arm) + 1e-9 for arm in _arms(points, humans, objects))
     return np.maximum(to_human, to_object) / np.minimum(to_human, to_object)
 
-# %% ../../nbs/39_grouping.ipynb #f2d1f8c7
+# %% ../../nbs/39_grouping.ipynb #9c619ab1
 def misfit(points: Points, humans: Floats, objects: Floats) -> Floats:
     "The corner distance as a fraction of the diagonal of the box around the pair."
-    both = np.maximum(humans[:, None, 2:], objects[:, 2:]) - np.minimum(humans[:, None, :2], objects[:, :2])
+    both = sides(enclosing(humans[:, None], objects))
     return corner_distance(points, humans, objects) / np.maximum(np.linalg.norm(both, axis=-1), 1e-9)
 
 # %% ../../nbs/39_grouping.ipynb #caf75080

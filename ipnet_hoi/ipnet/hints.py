@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MOST_HINTS', 'BRUSHES', 'hint_tensors', 'with_mirrored', 'brushes', 'Hints']
 
-# %% ../../nbs/33_hints.ipynb #64654c41
+# %% ../../nbs/33_hints.ipynb #d0349542
 from typing import Any
 
 import numpy as np
@@ -16,25 +16,24 @@ from ..core.boxes import Floats, centres, sides
 from ..core.records import Detections
 from ..core.vocabulary import Vocabulary
 from .hourglass import ConvBlock
-from ..model import Batch
+from ..model import Batch, features_of
 
 # %% ../../nbs/33_hints.ipynb #03198bda
 MOST_HINTS = 30
 
-# %% ../../nbs/33_hints.ipynb #b81bdc2f
+# %% ../../nbs/33_hints.ipynb #079e49f1
 def hint_tensors(
     found: Detections, size: tuple[int, int], place: Floats, vocabulary: Vocabulary, feature_width: int
 ) -> Batch:
     "The best of `found`, whose image of `size` lies at the box `place`, given as fractions of the network's square."
     found = found[np.argsort(-found.scores, kind="stable")[:MOST_HINTS]]
-    has_looks = found.features is not None and found.features.shape[1] == feature_width
     columns: dict[str, Any] = {
         "centres": centres(found.boxes) / size * sides(place) + place[:2],
         "sides": np.abs(sides(found.boxes) / size * sides(place)),
         "scores": found.scores,
         "classes": vocabulary.object_ids(found.labels) + 1,  # 0 is unknown
         "people": found.is_person,
-        "looks": np.nan_to_num(found.features) if has_looks else np.zeros((len(found), feature_width)),  # type: ignore[arg-type]
+        "looks": np.nan_to_num(features_of(found, feature_width)),
     }
     empty = MOST_HINTS - len(found)
     return {

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['focal_loss', 'vector_loss', 'ipnet_loss', 'hill_rows', 'hill_loss']
 
-# %% ../../nbs/36_losses.ipynb #31ffbcac
+# %% ../../nbs/36_losses.ipynb #02f7b5ff
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..core.boxes import enclosing, sides
 from ..core.images import Frame
 from ..core.records import Interactions
 from .points import STRIDE, draw_heatmaps, in_frame, interaction_points, vector_targets
@@ -44,15 +45,12 @@ def ipnet_loss(
     stacks = zip(logits.unbind(1), vectors.unbind(1), strict=True)
     return torch.stack([focal_loss(p, heat) + vector_weight * vector_loss(v, rows) for p, v in stacks]).mean()
 
-# %% ../../nbs/36_losses.ipynb #d755a11b
+# %% ../../nbs/36_losses.ipynb #c3e506bf
 def hill_rows(found: Interactions, frame: Frame) -> Tensor:
     "A row for each of `found`: action id, position and vector in cells, height, and width as a multiple of σ."
     points = interaction_points(found := in_frame(found, frame))
-    corners = (
-        np.fmin(found.human_boxes, found.object_boxes)[:, :2],
-        np.fmax(found.human_boxes, found.object_boxes)[:, 2:],
-    )
-    widths = np.sqrt(np.linalg.norm(corners[1] - corners[0], axis=1) / frame.side / 0.6).clip(0.5, 2)
+    both = sides(enclosing(found.human_boxes, found.object_boxes))
+    widths = np.sqrt(np.linalg.norm(both, axis=1) / frame.side / 0.6).clip(0.5, 2)
     columns = points.action_ids, points.positions / STRIDE - 0.5, points.vectors / STRIDE, points.scores, widths
     return torch.from_numpy(np.column_stack(columns)).float()
 

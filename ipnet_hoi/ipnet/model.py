@@ -35,7 +35,7 @@ from ..perception.devices import Placement, fold_batch_norm, lower_weights
 from ..perception.encoders import ImageEncoder
 from ..perception.noise import BoxNoise, spoil
 
-# %% ../../nbs/40_ipnet.ipynb #11d62e64
+# %% ../../nbs/40_ipnet.ipynb #4a3f3333
 @dataclass(frozen=True)
 class IPNetConfig:
     "Everything about an IP-Net but its vocabulary and weights."
@@ -61,6 +61,11 @@ class IPNetConfig:
     grouping: Grouping = GROUPINGS["best-fit"]
     threshold: float = 0.2  # the lowest triplet score that is shown by default
 
+    @property
+    def needs_pixels(self) -> bool:
+        "Whether every sample must have its photograph."
+        return self.hints is None
+
 # %% ../../nbs/40_ipnet.ipynb #34712245
 def _backbone(config: IPNetConfig, pretrained: bool) -> StackedHourglass | PretrainedBackbone | CachedBackbone:
     backbone: StackedHourglass | PretrainedBackbone | CachedBackbone
@@ -79,7 +84,7 @@ def _backbone(config: IPNetConfig, pretrained: bool) -> StackedHourglass | Pretr
         )
     return backbone
 
-# %% ../../nbs/40_ipnet.ipynb #6baeaa2e
+# %% ../../nbs/40_ipnet.ipynb #c463939b
 class IPNet(HOIModel):
     "Interaction points and vectors from pixels, grouped with the detections."
 
@@ -95,7 +100,7 @@ class IPNet(HOIModel):
         shape = self.backbone.width, len(vocabulary.actions), config.center_pool, config.hidden_heads, config.point_bias
         self.heads = nn.ModuleList(Heads(*shape) for _ in range(self.backbone.stacks))
         self.hints = None if config.hints is None else Hints(len(vocabulary.objects), config.hints, config.neck)
-        self.needs_pixels = self.hints is None
+        self.needs_pixels = config.needs_pixels
         mean, std = config.mean or self.backbone.mean, config.std or self.backbone.std
         self.config = replace(config, mean=tuple(mean), std=tuple(std))
         self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1), persistent=False)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['node_tensors', 'Graph', 'pack', 'example_graph', 'sum_by', 'max_by', 'softmax_by']
 
-# %% ../../nbs/43_graph.ipynb #d76fc15d
+# %% ../../nbs/43_graph.ipynb #4bb3276d
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,19 +15,18 @@ from torch import Tensor
 from ..core.records import Detections
 from ..core.vocabulary import Vocabulary
 from ..data.scenes import SCENE_SIZE, SCENE_VOCABULARY, example_scene
-from ..model import Batch, collate
+from ..model import Batch, collate, features_of
 
-# %% ../../nbs/43_graph.ipynb #ec6e4012
+# %% ../../nbs/43_graph.ipynb #a6d495a5
 def node_tensors(found: Detections, size: tuple[float, float], vocabulary: Vocabulary, feature_width: int) -> Batch:
     "The cues of each of `found`, with positions in units of the image's longer side."
     count, unit = len(found), max(size)
-    has_features = found.features is not None and found.features.shape[1] == feature_width
     columns = {
         "boxes": found.boxes / unit,
         "sizes": np.full((count, 2), size) / unit,
         "scores": found.scores,
         "poses": np.zeros((count, 17, 3)) if found.poses is None else found.poses / [unit, unit, 1],
-        "features": found.features if has_features else np.full((count, feature_width), np.nan),
+        "features": features_of(found, feature_width),
     }
     ids = {"classes": vocabulary.object_ids(found.labels), "people": found.is_person.astype(np.int64)}
     return {

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TINY_GRAPH', 'graph_loss', 'VSPGMN']
 
-# %% ../../nbs/48_vspgmn.ipynb #2cc3c32a
+# %% ../../nbs/48_vspgmn.ipynb #dcc06df3
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -21,7 +21,7 @@ from ..core.files import InputError
 from ..core.images import image_size, sample_image
 from ..core.records import Detections, Interactions, Sample
 from ..core.vocabulary import Vocabulary
-from ..model import Batch, HOIModel, best_triplets, possible_classes
+from ..model import Batch, HOIModel, best_triplets, features_of, possible_classes
 from ..perception.cache import Arrays
 from ..perception.devices import Placement, lower_weights
 from ..perception.encoders import ImageEncoder, box_features, word_vectors
@@ -63,7 +63,7 @@ def _frame_size(sample: Sample) -> Floats:
         return np.array(size, dtype=np.float64)
     return sample.given.boxes[:, 2:].max(axis=0, initial=1)
 
-# %% ../../nbs/48_vspgmn.ipynb #fea629a5
+# %% ../../nbs/48_vspgmn.ipynb #3e642624
 class VSPGMN(HOIModel):
     "Attention graphs and a pose network over an image's detections."
 
@@ -174,10 +174,8 @@ class VSPGMN(HOIModel):
 
     def sureness(self, found: Detections) -> Floats:
         "What each of `found` multiplies a score by: 1 if the network has rescored it, and a last 1 for no object."
-        plain, features = found.scores**self.config.score_power, found.features
-        if not self.uses_detector or features is None or features.shape[1] != self.config.visual_width:
-            return np.append(plain, 1)
-        return np.append(np.where(np.isnan(features[:, 0]), plain, 1), 1)
+        rescored = self.uses_detector and ~np.isnan(features_of(found, self.config.visual_width)[:, 0])
+        return np.append(np.where(rescored, 1, found.scores**self.config.score_power), 1)
 
     def read(self, outputs: Batch, samples: Sequence[Sample]) -> list[Interactions]:
         chances = outputs["logits"].detach().double().sigmoid().cpu().numpy()
