@@ -8,13 +8,13 @@ from bench import literal
 from bench.timing import Row, seconds, with_peak_memory
 from ipnet_hoi import load_vocabulary
 from ipnet_hoi.data.scenes import make_scene
-from ipnet_hoi.export import export_network
 from ipnet_hoi.ipnet import center_pool
 from ipnet_hoi.ipnet.losses import vector_loss
 from ipnet_hoi.ipnet.model import IPNet, IPNetConfig
 from ipnet_hoi.model import collate
 from ipnet_hoi.perception.devices import Placement
 from ipnet_hoi.perception.runtime import OnnxNetwork
+from ipnet_hoi.predictor.export import export_network
 
 
 def full_model():

@@ -1,8 +1,11 @@
 "Generated inputs of any size, for the benchmark and the tests."
 
+from dataclasses import replace
+
 import numpy as np
 
-from ipnet_hoi.core.records import Detections, Interactions, Labels, Sample
+from ipnet_hoi.core.records import Detections, Labels, Sample
+from ipnet_hoi.core.triplets import TripletTable
 from ipnet_hoi.core.vocabulary import load_vocabulary
 from ipnet_hoi.data.predictions import Predictions
 from ipnet_hoi.perception.poses import standing_pose
@@ -21,7 +24,7 @@ def crowd(rng, people, things, features=0, size=(640, 480)):
     poses[..., :2] += rng.normal(0, 3, (len(boxes), 17, 2))
     poses[people:] = 0
     looks = rng.normal(size=(len(boxes), features)).astype(np.float32) if features else None
-    return Detections(boxes, np.array(labels, dtype=object), np.ones(len(boxes)), poses, looks)
+    return replace(Detections.of(boxes, labels, poses=poses), features=looks)
 
 
 def hico_like_labels(rng, images):
@@ -47,5 +50,5 @@ def guesses(rng, labels, each=100):
             shift = np.tile(rng.normal(0, 8, (len(near), 2)), 2)
             humans[rows], objects[rows] = near.human_boxes + shift, near.object_boxes + shift
             actions[rows], things[rows] = near.action_ids, near.object_ids
-    found = Interactions(labels.vocabulary, humans.round(2), actions, things, objects.round(2), rng.random(count))
+    found = TripletTable(labels.vocabulary, humans.round(2), actions, things, objects.round(2), rng.random(count))
     return Predictions([sample.name for sample in labels.samples], images, found)

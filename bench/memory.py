@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 
 from bench.timing import Row, with_peak_memory
-from ipnet_hoi.data.video import Moment, video_writer
 from ipnet_hoi.demo import sample_photograph
+from ipnet_hoi.predictor.video import Moment, video_writer
 
 
 def rows(folder):

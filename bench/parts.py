@@ -10,7 +10,7 @@ from bench import literal
 from bench.inputs import crowd
 from bench.timing import COMMAND, Row, run, seconds
 from ipnet_hoi import load_vocabulary
-from ipnet_hoi.core.images import Frame
+from ipnet_hoi.core.letterbox import Letterbox
 from ipnet_hoi.core.records import link
 from ipnet_hoi.ipnet.decoding import decode
 from ipnet_hoi.ipnet.grouping import GROUPINGS, group
@@ -23,7 +23,7 @@ SIZE = (512, 512)
 
 
 def _grouping(rng, people, things):
-    hico, frame = replace(load_vocabulary("hico"), classes=(), rare=()), Frame(SIZE, 512)
+    hico, frame = replace(load_vocabulary("hico"), classes=(), rare=()), Letterbox(SIZE, 512)
     found = crowd(rng, people, things, size=SIZE)
     truth = link(hico, found, rng.integers([0, 0, people], [people, 117, len(found)], (100, 3)))
     rows = framed_rows(truth, frame)[None]

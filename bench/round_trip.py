@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from ipnet_hoi import read_labels
-from ipnet_hoi.core.images import Frame
+from ipnet_hoi.core.letterbox import Letterbox
 from ipnet_hoi.ipnet.decoding import perfect_points
 from ipnet_hoi.ipnet.grouping import GROUPINGS, group
 from ipnet_hoi.ipnet.thresholds import threshold_table
@@ -25,7 +25,7 @@ def round_trip(labels, training, names=("best-fit", "paper")):
     table, counts = threshold_table(labels.vocabulary, count_classes(training)), np.zeros((len(names), 3))
     for sample in labels.samples:
         truth = labels.interactions(sample)
-        points, wanted = perfect_points(truth, Frame(sample.size, 512)), _boxed(truth)
+        points, wanted = perfect_points(truth, Letterbox(sample.size, 512)), _boxed(truth)
         for row, name in enumerate(names):
             got = _boxed(group(points, sample.detections, sample.size, labels.vocabulary, GROUPINGS[name], table))
             counts[row] += len(got & wanted), len(wanted), len(got)

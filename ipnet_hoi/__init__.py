@@ -8,12 +8,12 @@ __version__ = "0.1.0"
 # Each name is imported when it is first used, so that reading labels and scoring never wait for PyTorch.
 _HOMES = {
     "Detections": "core.records",
-    "Found": "results",
+    "Found": "predictor.results",
     "InputError": "core.files",
     "Predictor": "predictor",
     "evaluate": "evaluation.report",
-    "from_supervision": "results",
-    "load_model": "training.saved",
+    "from_supervision": "predictor.results",
+    "load_model": "model.saved",
     "load_vocabulary": "core.vocabulary",
     "read_labels": "data.formats",
     "read_predictions": "data.formats",

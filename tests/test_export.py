@@ -8,8 +8,8 @@ from bench.inputs import crowd
 from ipnet_hoi import Predictor, load_model
 from ipnet_hoi.data.scenes import example_scene
 from ipnet_hoi.demo import sample_photograph
+from ipnet_hoi.model.saved import save_model
 from ipnet_hoi.perception.detectors import DetectorChoice, toy_detector
-from ipnet_hoi.training.saved import save_model
 
 
 def test_an_exported_predictor_equals_the_original(cli, tmp_path):

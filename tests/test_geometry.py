@@ -8,7 +8,7 @@ from strategies import boxes, seeds
 
 from bench import literal
 from ipnet_hoi.core.boxes import as_boxes, centres, iou, representatives, sides
-from ipnet_hoi.core.images import Frame
+from ipnet_hoi.core.letterbox import Letterbox
 from ipnet_hoi.ipnet.losses import focal_loss
 from ipnet_hoi.ipnet.points import draw_heatmaps
 from ipnet_hoi.perception.devices import bucket
@@ -39,7 +39,7 @@ def test_representatives_overlap_their_boxes_and_not_each_other(a):
 
 @given(some_boxes, sizes)
 def test_a_frame_gives_positions_back(a, size):
-    frame = Frame(size, 512)
+    frame = Letterbox(size, 512)
     assert frame.points_out(centres(frame.boxes_in(a))) == pytest.approx(centres(a))
 
 

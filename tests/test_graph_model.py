@@ -15,7 +15,7 @@ from bench.inputs import crowd
 from ipnet_hoi import Detections, InputError, load_vocabulary
 from ipnet_hoi.core.records import Sample
 from ipnet_hoi.model import collate
-from ipnet_hoi.perception.noise import BoxNoise
+from ipnet_hoi.model.perturbation import BoxNoise
 from ipnet_hoi.vspgmn.model import TINY_GRAPH, VSPGMN
 from ipnet_hoi.vspgmn.network import VSPGMNConfig
 

@@ -9,7 +9,7 @@ from strategies import seeds
 
 from bench import literal
 from bench.inputs import crowd
-from ipnet_hoi.core.images import Frame
+from ipnet_hoi.core.letterbox import Letterbox
 from ipnet_hoi.core.records import link
 from ipnet_hoi.core.vocabulary import load_vocabulary
 from ipnet_hoi.ipnet.decoding import decode
@@ -62,6 +62,6 @@ def test_the_best_fit_does_not_depend_on_the_image_size(seed, people, things, sc
 def test_decoding_equals_top_k_per_class(seed, actions):
     generator = torch.Generator().manual_seed(seed)
     heat, vectors = (torch.rand(channels, 32, 32, generator=generator) for channels in (actions, 2))
-    (points,) = decode(heat[None], vectors[None], [Frame((128, 128), 128)], top_k=20)
+    (points,) = decode(heat[None], vectors[None], [Letterbox((128, 128), 128)], top_k=20)
     got = np.column_stack([points.positions, points.vectors, points.action_ids, points.scores])
     assert np.unique(got, axis=0) == pytest.approx(np.unique(literal.decode_per_class(heat, vectors, 20), axis=0))

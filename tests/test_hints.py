@@ -10,12 +10,12 @@ from PIL import ImageOps
 from ipnet_hoi import Detections, InputError, Predictor, train
 from ipnet_hoi.core.vocabulary import Vocabulary
 from ipnet_hoi.data.scenes import SCENE_VOCABULARY, example_scene, make_scenes
-from ipnet_hoi.export import export_network
 from ipnet_hoi.ipnet.model import IPNet
 from ipnet_hoi.model import collate, unlabelled
+from ipnet_hoi.model.saved import transfer
 from ipnet_hoi.perception.runtime import OnnxNetwork
+from ipnet_hoi.predictor.export import export_network
 from ipnet_hoi.training.recipes import RECIPES
-from ipnet_hoi.training.saved import transfer
 
 SHIPPED = RECIPES["ipnet-vcoco"]
 SMALL = replace(SHIPPED.model, cached=(64, 3), hints=0, neck=16, size=64)

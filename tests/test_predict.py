@@ -17,9 +17,9 @@ from PIL import Image
 
 from ipnet_hoi import Detections, InputError, Predictor, load_model, predictor, read_predictions
 from ipnet_hoi.core.images import image_size, open_image
-from ipnet_hoi.data.video import read_frames
+from ipnet_hoi.model.saved import model_folder, save_model
 from ipnet_hoi.perception.detectors import Detector, toy_detector
-from ipnet_hoi.training.saved import model_folder, save_model
+from ipnet_hoi.predictor.video import read_frames
 
 RIDER = [[130, 20, 200, 190], [60, 90, 290, 290]]
 SIZE = (440, 300)

@@ -13,14 +13,13 @@ import torch
 
 from ipnet_hoi import InputError, load_model, load_vocabulary, train
 from ipnet_hoi.core.records import Detections, Labels, Sample
-from ipnet_hoi.data.augmentation import Augmentation
 from ipnet_hoi.data.scenes import SCENE_VOCABULARY, make_scene, make_scenes
 from ipnet_hoi.data.simple import save_scenes
 from ipnet_hoi.ipnet.model import IPNet
-from ipnet_hoi.model import collate
+from ipnet_hoi.model import collate, saved
+from ipnet_hoi.model.augmentation import Augmentation
+from ipnet_hoi.model.perturbation import BoxNoise
 from ipnet_hoi.perception.cache import FeatureCache
-from ipnet_hoi.perception.noise import BoxNoise
-from ipnet_hoi.training import saved
 from ipnet_hoi.training.recipes import RECIPES, Recipe, Schedule
 from ipnet_hoi.vspgmn.model import TINY_GRAPH
 
