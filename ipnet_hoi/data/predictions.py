@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['MAX_TRIPLETS', 'Line', 'Predictions', 'check_predictions', 'triplet_records', 'encode_lines', 'write_lines',
-           'gather_lines', 'read_lines', 'translate', 'is_possible', 'check_classes', 'in_order', 'align']
+           'gather_lines', 'read_lines', 'unknown_classes', 'translate', 'is_possible', 'check_classes', 'in_order',
+           'align']
 
 # %% ../../nbs/07_data/09_predictions.ipynb #666301e1
 import codecs
@@ -231,27 +232,39 @@ def read_lines(path: Path) -> Predictions:
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or f'cut off or damaged ({error})'}") from None
 
-# %% ../../nbs/07_data/09_predictions.ipynb #886f80d0
+# %% ../../nbs/07_data/09_predictions.ipynb #3b8a8625
+def _translated_ids(triplets: TripletTable, vocabulary: Vocabulary) -> tuple[Ints, Ints]:
+    "The action id and the object id in `vocabulary` of each triplet; -1 for a class that it lacks."
+    own = triplets.vocabulary
+    _, action_table = name_tables(vocabulary)
+    actions = np.array([action_table.get(name_key(action.name), -1) for action in own.actions], dtype=np.int64)
+    objects = np.append(vocabulary.object_ids(own.objects), -1)
+    return actions[triplets.action_ids], objects[triplets.object_ids]
+
+
+def unknown_classes(triplets: TripletTable, vocabulary: Vocabulary) -> list[str]:
+    "The verbs and objects of `triplets` that `vocabulary` lacks."
+    own = triplets.vocabulary
+    action_ids, object_ids = _translated_ids(triplets, vocabulary)
+    unknown = [own.actions[action].name for action in np.unique(triplets.action_ids[action_ids < 0])]
+    if not vocabulary.has_roles:  # V-COCO does not look at an object's class
+        unknown += [own.objects[thing] for thing in np.unique(triplets.object_ids[object_ids < 0]) if thing >= 0]
+    return unknown
+
+# %% ../../nbs/07_data/09_predictions.ipynb #37db8a9f
 def translate(predictions: Predictions, vocabulary: Vocabulary, source: str) -> Predictions:
     "`predictions` with the ids of `vocabulary`, which belongs to `source`."
-    found, own = predictions.found, predictions.found.vocabulary
-    if own == vocabulary:
+    triplets = predictions.found
+    if triplets.vocabulary == vocabulary:
         return predictions
-    _, table = name_tables(vocabulary)
-    actions = np.array([table.get(name_key(action.name), -1) for action in own.actions], dtype=np.int64)
-    things = np.append(vocabulary.object_ids(own.objects), -1)
-    action_ids, object_ids = actions[found.action_ids], things[found.object_ids]
-    unknown = [own.actions[action].name for action in np.unique(found.action_ids[action_ids < 0])]
-    if not vocabulary.has_roles:  # V-COCO does not look at an object's class
-        unknown += [own.objects[thing] for thing in np.unique(found.object_ids[object_ids < 0]) if thing >= 0]
-    if unknown:
+    action_ids, object_ids = _translated_ids(triplets, vocabulary)
+    if unknown := unknown_classes(triplets, vocabulary):
         raise InputError(
             f"{predictions.source}: has classes that {source} lacks: {some(unknown)}. "
             "If the two do belong together, give --vocabulary: a file that lists all classes, or the model's folder"
         )
-    return replace(
-        predictions, found=replace(found, vocabulary=vocabulary, action_ids=action_ids, object_ids=object_ids)
-    )
+    translated = replace(triplets, vocabulary=vocabulary, action_ids=action_ids, object_ids=object_ids)
+    return replace(predictions, found=translated)
 
 # %% ../../nbs/07_data/09_predictions.ipynb #6e303e26
 def is_possible(found: Triplets) -> Flags:

@@ -45,11 +45,13 @@ def _kinds(
     alone = ~own.has_object
     return np.select([~person, ~(thing | alone), ~(paired | alone)], [0, 1, 2], 3)
 
-# %% ../../nbs/08_evaluation/06_errors.ipynb #2d7d9464
+# %% ../../nbs/08_evaluation/06_errors.ipynb #3bc253ae
 def error_kinds(report: Report) -> tuple[Ints, Ints]:
     "The position in `ERROR_KINDS` of each ranked prediction and each label of the main result; -1 where it is right."
     ranking, truth, vocabulary = report.main.ranking, report.truth, report.labels.vocabulary
     found, true = report.predictions.found[ranking.rows], truth.found[ranking.label_rows]
+    if report.main is report.results.get("person"):  # it does not look at objects
+        found = replace(found, object_ids=np.full(len(found), -1), object_boxes=np.full((len(found), 4), np.nan))
     things = _object_groups(ranking.images, found.object_ids, vocabulary), found.object_boxes
     person = _meets(ranking.images, found.human_boxes, truth.box_images[truth.is_person], truth.boxes[truth.is_person])
     thing = _meets(*things, _object_groups(truth.box_images, truth.object_ids, vocabulary), truth.boxes)

@@ -6,7 +6,7 @@
 __all__ = ['percent', 'format_table', 'Report', 'evaluate', 'sloppy_predictions', 'class_table', 'ap_by_verb', 'report_json',
            'Evaluator']
 
-# %% ../../nbs/08_evaluation/05_report.ipynb #48979fe5
+# %% ../../nbs/08_evaluation/05_report.ipynb #e5b07b30
 import math
 import re
 from collections import defaultdict
@@ -23,9 +23,10 @@ from ..core.images import with_images
 from ..core.names import match_names
 from ..core.records import Interactions, Labels, hardened, link, relabel
 from ..core.triplets import Triplets
-from ..data.predictions import Predictions, align, check_predictions
+from ..data.predictions import Predictions, align, check_predictions, in_order, unknown_classes
 from .hico import score_pairs, scored_classes
 from .matching import Result, Truth, flatten
+from .person import has_one_person_each, has_only_actions, score_people, with_labelled_verbs
 from .vcoco import score_roles
 
 # %% ../../nbs/08_evaluation/05_report.ipynb #f4da3556
@@ -44,17 +45,18 @@ def format_table(rows: Sequence[Sequence[object]], text_columns: int = 1) -> str
         for row in cells
     )
 
-# %% ../../nbs/08_evaluation/05_report.ipynb #07d99b3b
+# %% ../../nbs/08_evaluation/05_report.ipynb #9456c9ac
 _TITLES = {
     "scenario_1": "role AP, scenario 1",
     "scenario_2": "role AP, scenario 2",
     "agent": "agent AP",
     "pair": "pair mAP",
+    "person": "person mAP",
     "default": "Default",
     "known_object": "Known-Object",
 }
 
-# %% ../../nbs/08_evaluation/05_report.ipynb #6c1edf36
+# %% ../../nbs/08_evaluation/05_report.ipynb #558dd2b5
 @dataclass(frozen=True, eq=False, repr=False)
 class Report:
     "The results of some predictions on some labels."
@@ -70,7 +72,7 @@ class Report:
 
     @property
     def mean_ap(self) -> float:
-        "The figure that papers quote: scenario 1 over 24 classes, or Default Full."
+        "The figure that papers quote: scenario 1 over 24 classes, Default Full, or person mAP."
         return next(iter(self.main.means.values()))
 
     @property
@@ -110,7 +112,7 @@ def _only(predictions: Predictions, labels: Labels) -> Predictions:
     agents = None if predictions.agents is None else _only(predictions.agents, labels)
     return replace(predictions, images=list(rows), image_ids=image_ids, agents=agents)[image_ids >= 0]
 
-# %% ../../nbs/08_evaluation/05_report.ipynb #d4ab4ac5
+# %% ../../nbs/08_evaluation/05_report.ipynb #07f853c8
 def evaluate(
     labels: Labels,
     predictions: Predictions | Mapping[str, Triplets],  # or each image's triplets under its name
@@ -124,16 +126,27 @@ def evaluate(
     labels = hardened(labels)
     if not any(len(sample.links) for sample in labels.samples):
         raise InputError(f"{labels.source}: has no labelled interaction to score against")
-    predictions = align(predictions, labels)
+    by_person = has_only_actions(labels) and not pairs_only
+    by_triplet = not (by_person and unknown_classes(predictions.found, labels.vocabulary))
+    if by_triplet:
+        predictions = align(predictions, labels)
+    else:
+        predictions = in_order(predictions, [sample.name for sample in labels.samples], labels.source)
+        predictions = with_labelled_verbs(predictions, labels.vocabulary, labels.source)
     if images is not None:
         labels = with_images(labels, Path(images))
         predictions = _only(predictions, labels)
     truth = flatten(labels)
+
+    results = {}
     if labels.vocabulary.has_roles:
         results = score_roles(labels, truth, predictions, pairs_only or labels.pairs_only)
-    else:
+    elif by_triplet:
         training = None if training is None else relabel(training, labels.vocabulary)
         results = score_pairs(labels, truth, predictions, pairs_only, training)
+    if by_person:
+        person = {"person": score_people(truth, predictions)}
+        results = person | results if has_one_person_each(labels) else results | person
     return Report(results, labels, truth, predictions)
 
 # %% ../../nbs/08_evaluation/05_report.ipynb #5819aa4e
