@@ -6,7 +6,9 @@
 __all__ = ['PALETTE', 'show_image', 'draw_box', 'draw_caption', 'draw_interactions', 'show_interactions', 'show_picture',
            'render', 'save_interactions']
 
-# %% ../../nbs/11_drawing/01_triplets.ipynb #d06588e8
+# %% ../../nbs/11_drawing/01_triplets.ipynb #33e4ce0f
+import textwrap
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,75 +16,226 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
+from matplotlib.text import Text
 from PIL import Image
 
-from ..core.boxes import Floats, as_boxes, centres, iou
+from ..core.boxes import Floats, centres
 from ..core.files import replacing
 from ..core.images import ImageSource, open_image
 from ..core.records import Interactions
+from .layout import face_boxes, place_caption
 
-# %% ../../nbs/11_drawing/01_triplets.ipynb #bb43e3e9
+# %% ../../nbs/11_drawing/01_triplets.ipynb #98b9c0e8
 PALETTE = ("#ffd21f", "#2ee6e6", "#ff7ad9", "#8cff4d", "#ff9433", "#8fb4ff", "#ff6b6b", "#d9b3ff")
+_INK = "#16181d"
 
-# %% ../../nbs/11_drawing/01_triplets.ipynb #067fa181
+# %% ../../nbs/11_drawing/01_triplets.ipynb #e5467080
+_LONGEST_STRIP = 16  # times the least short side
+
+
+def _scaled(size: tuple[int, int], long_side: float, least_short_side: float) -> Floats:
+    "`size` scaled to `long_side`, or beyond it if the short side would be too short."
+    for_strip = min(least_short_side / min(size), _LONGEST_STRIP * least_short_side / max(size))
+    return np.array(size) * max(long_side / max(size), for_strip)
+
+# %% ../../nbs/11_drawing/01_triplets.ipynb #0d43c260
 def show_image(image: ImageSource, ax: Axes | None = None) -> Axes:
     "Show `image` so that the axes' coordinates are box coordinates."
     picture = open_image(image)
     if ax is None:
         from matplotlib import pyplot  # only here, so that saving a picture never opens a window
 
-        _, ax = pyplot.subplots(figsize=[min(6, max(picture.size) / 55) * s / max(picture.size) for s in picture.size])
+        inches = np.clip(max(picture.size) / 55, 4.5, 6)
+        _, ax = pyplot.subplots(figsize=_scaled(picture.size, inches, least_short_side=2))
     ax.imshow(picture, extent=(0, picture.width, picture.height, 0))
     ax.set_autoscale_on(False)
     ax.set_axis_off()
     return ax
 
-# %% ../../nbs/11_drawing/01_triplets.ipynb #fe47765e
+# %% ../../nbs/11_drawing/01_triplets.ipynb #cc9fd625
 def draw_box(ax: Axes, box: Floats, colour: str, **style: Any) -> None:
     "Outline `box`; `style` goes to Matplotlib's `Rectangle`."
-    ax.add_patch(Rectangle((box[0], box[1]), box[2] - box[0], box[3] - box[1], fill=False, edgecolor=colour, **style))
+    ax.add_artist(Rectangle((box[0], box[1]), box[2] - box[0], box[3] - box[1], fill=False, edgecolor=colour, **style))
 
-# %% ../../nbs/11_drawing/01_triplets.ipynb #62942f1b
-def _free_place(wanted: Floats, size: Floats, limit: Floats, taken: list[Floats]) -> Floats:
-    "The box of `size` nearest to the corner `wanted` that lies within `limit` and covers least of `taken`."
-    room = np.maximum(limit - size, 0)
-    grid = np.stack(np.meshgrid(np.linspace(0, 1, 41), np.linspace(0, 1, 61)), axis=-1).reshape(-1, 2) * room
-    corners = np.concatenate([[np.clip(wanted, 0, room)], grid])
-    places = np.concatenate([corners, corners + size], axis=1)
-    covered = iou(places[:, None], as_boxes(taken)).sum(axis=1)
-    return places[np.lexsort([np.linalg.norm(corners - wanted, axis=1), covered])[0]]
+# %% ../../nbs/11_drawing/01_triplets.ipynb #c56a6c42
+_LARGE = 9.0  # font sizes in points
+_SMALL = 7.5
+_PADDING = 2.0  # points around the text
+_FALLBACK_FONTS = (
+    *("Noto Sans CJK JP", "Noto Sans Devanagari", "Noto Sans Thai", "Droid Sans Fallback"),  # Linux
+    *("Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Nirmala UI", "Leelawadee UI"),  # Windows
+    *("Hiragino Sans", "Arial Unicode MS"),  # macOS
+)
 
-# %% ../../nbs/11_drawing/01_triplets.ipynb #8d5ce0f4
-def draw_caption(ax: Axes, text: str, box: Floats, colour: str, taken: list[Floats]) -> None:
-    "Write `text` above `box`, or as near as `taken` allows, and add its place to `taken`."
-    label = ax.text(0, 0, text, size=9, va="center", ha="center", ma="left", parse_math=False, zorder=5)
-    label.set_bbox({"facecolor": colour, "edgecolor": "none", "alpha": 0.9, "pad": 1.5})
-    ax.apply_aspect()
-    extent = label.get_window_extent().padded(ax.figure.dpi / 30).transformed(ax.transData.inverted())
-    size, limit = np.abs(extent.size), np.array([ax.get_xlim()[1], ax.get_ylim()[0]])
-    place = _free_place(box[:2] - [0, size[1]], size, limit, taken)
-    taken.append(place)
+
+@cache
+def _font_families() -> list[str]:
+    installed = fontManager.get_font_names()
+    return ["DejaVu Sans", *(family for family in _FALLBACK_FONTS if family in installed)]
+
+
+def _label(ax: Axes, colour: str, size: float = _LARGE, inverted: bool = False) -> Text:
+    "An empty caption. An object's name is `inverted`: coloured on a dark ground."
+    return ax.text(
+        0,
+        0,
+        "",
+        fontfamily=_font_families(),
+        fontsize=size,
+        color=colour if inverted else _INK,
+        bbox={"facecolor": _INK if inverted else colour, "edgecolor": "none", "alpha": 0.92, "pad": _PADDING},
+        verticalalignment="center",
+        horizontalalignment="center",
+        multialignment="left",
+        parse_math=False,
+        usetex=False,
+        zorder=5,
+    )
+
+# %% ../../nbs/11_drawing/01_triplets.ipynb #29d6f6b4
+_WIDEST = 190  # points
+_MOST_CHARACTERS = 48  # in a line
+_LEAST_CHARACTERS = 6
+_MOST_LINES = 4  # for one phrase
+
+
+def _wrap(ax: Axes, label: Text, text: str) -> Floats:
+    "Give `label` the `text`, wrapped to fit `ax`, and return its size in box coordinates."
+    point = ax.figure.dpi / 72
+    room = min(_WIDEST * point, ax.bbox.width)
+    characters = _MOST_CHARACTERS
+    while True:
+        lines = [
+            line
+            for phrase in text.splitlines()
+            for line in textwrap.wrap(
+                phrase, characters, subsequent_indent="  ", max_lines=_MOST_LINES, placeholder="…"
+            )
+        ]
+        label.set_text("\n".join(lines))
+        pixels = np.array(label.get_window_extent().padded(_PADDING * point).size)
+        if pixels[0] <= room or characters == _LEAST_CHARACTERS:
+            return np.abs(pixels * ax.viewLim.size / ax.bbox.size)
+        characters = max(int(max(map(len, lines), default=0) * room / pixels[0]), _LEAST_CHARACTERS)
+
+# %% ../../nbs/11_drawing/01_triplets.ipynb #5bb5ef7d
+def _join(ax: Axes, box: Floats, other: Floats, colour: str, **style: Any) -> None:
+    "Draw a line across the gap between two boxes, if they do not touch."
+    start = np.clip(centres(other), box[:2], box[2:])
+    end = np.clip(start, other[:2], other[2:])
+    if not np.allclose(start, end):
+        ax.add_artist(Line2D([start[0], end[0]], [start[1], end[1]], color=colour, **style))
+
+
+def _view(ax: Axes) -> Floats:
+    return np.concatenate([ax.viewLim.min, ax.viewLim.max])
+
+
+def _settle(ax: Axes, label: Text, place: Floats, box: Floats, colour: str, taken: list[Floats]) -> None:
     x, y = centres(place)
     label.set_position((x, y))
-    if iou(place, box, inclusive=True) == 0:  # it had to move away, so a line leads back
-        ax.plot([x, np.clip(x, box[0], box[2])], [y, np.clip(y, box[1], box[3])], color=colour, linewidth=0.8)
+    _join(ax, box, place, colour, linewidth=1)
+    taken.append(place)
 
-# %% ../../nbs/11_drawing/01_triplets.ipynb #ffa85541
+# %% ../../nbs/11_drawing/01_triplets.ipynb #7137f07b
+def draw_caption(ax: Axes, text: str, box: Floats, colour: str, taken: list[Floats]) -> None:
+    "Write `text` above `box`, or as near as `taken` allows, and add its place to `taken`."
+    ax.apply_aspect()
+    box = np.asarray(box, dtype=np.float64)
+    label = _label(ax, colour)
+    place, _ = place_caption(_wrap(ax, label, text), box, _view(ax), taken)
+    _settle(ax, label, place, box, colour, taken)
+
+# %% ../../nbs/11_drawing/01_triplets.ipynb #5c42245e
+def _write_where_free(
+    ax: Axes,
+    label: Text,
+    lines: list[str],  # the most important first
+    box: Floats,
+    colour: str,
+    taken: list[Floats],
+    sights: list[Floats],
+) -> None:
+    count = len(lines)
+    while count:
+        more = f" (+{len(lines) - count})" if count < len(lines) else ""
+        size = _wrap(ax, label, "\n".join(lines[:count]) + more)
+        place, is_free = place_caption(size, box, _view(ax), taken, sights)
+        if is_free:
+            _settle(ax, label, place, box, colour, taken)
+            return
+        count //= 2
+    label.remove()
+
+# %% ../../nbs/11_drawing/01_triplets.ipynb #4d41785f
+def _fair_selection(triplets: Interactions, most: int) -> Interactions:
+    "At most `most` of `triplets`, best first."
+    triplets = triplets.best_first()
+    _, firsts = np.unique(triplets.human_rows, return_index=True)
+    is_later = np.ones(len(triplets), dtype=bool)
+    is_later[firsts] = False
+    return triplets[np.sort(np.argsort(is_later, kind="stable")[:most])]
+
+# %% ../../nbs/11_drawing/01_triplets.ipynb #d66ecf35
+def _colours(triplets: Interactions) -> dict[int, str]:
+    "The colour of each person's row, in the order of their first triplets."
+    humans = list(dict.fromkeys(triplets.human_rows.tolist()))
+    from_left = sorted(humans, key=lambda human: centres(triplets.detections.boxes[human])[0])
+    return {human: PALETTE[from_left.index(human) % len(PALETTE)] for human in humans}
+
+# %% ../../nbs/11_drawing/01_triplets.ipynb #ffe148ff
+def _draw_boxes(ax: Axes, triplets: Interactions, colours: dict[int, str], linewidth: float) -> None:
+    boxes = triplets.detections.boxes
+    outlined = set()
+    for human, colour in colours.items():
+        draw_box(ax, boxes[human], colour, linewidth=linewidth)
+        for thing in np.unique(triplets.object_rows[triplets.has_object & (triplets.human_rows == human)]):
+            draw_box(ax, boxes[thing], colour, linewidth=0.6 * linewidth, linestyle="--" if thing in outlined else "-")
+            _join(ax, boxes[human], boxes[thing], colour, linewidth=0.6 * linewidth, marker="o", markersize=3)
+            outlined.add(thing)
+
+# %% ../../nbs/11_drawing/01_triplets.ipynb #11c83d11
+_BYSTANDER_SCORE = 0.7
+
+
+def _draw_captions(ax: Axes, triplets: Interactions, colours: dict[int, str], size: float, scores: bool) -> None:
+    detections = triplets.detections
+    boxes = detections.boxes
+    has_face = detections.is_person & (detections.scores >= _BYSTANDER_SCORE)
+    has_face[list(colours)] = True
+    taken = list(face_boxes(detections[has_face]))
+    with_object = triplets[triplets.has_object]
+    things, firsts = np.unique(with_object.object_rows, return_index=True)
+
+    for human, colour in colours.items():
+        own = triplets[triplets.human_rows == human]
+        lines = own.phrases
+        if scores:
+            lines = [f"{phrase} {score:.2f}" for phrase, score in zip(lines, own.scores, strict=True)]
+        sights = [boxes[row] for row in [*colours, *things] if row != human]
+        _write_where_free(ax, _label(ax, colour, size), lines, boxes[human], colour, taken, sights)
+
+    for thing, human in zip(things, with_object.human_rows[firsts], strict=True):
+        if thing not in colours:  # a person who acts has a caption already
+            label = _label(ax, colours[human], _SMALL, inverted=True)
+            name = detections.labels[thing].replace("_", " ")
+            _write_where_free(ax, label, [name], boxes[thing], colours[human], taken, list(boxes[things]))
+
+# %% ../../nbs/11_drawing/01_triplets.ipynb #7d7801e0
+_CROWD = 6  # from this many people on, lines are thinner and text is smaller
+
+
 def draw_interactions(ax: Axes, found: Interactions, most: int = 30, scores: bool = True) -> None:
-    "Draw the `most` best of the triplets `found`."
-    found = found.best_first()[:most]
-    taken: list[Floats] = []
-    for number, human in enumerate(dict.fromkeys(found.human_rows.tolist())):
-        box = found.detections.boxes[human]
-        own = found[found.human_rows == human]
-        colour = PALETTE[number % len(PALETTE)]
-        draw_box(ax, box, colour, linewidth=2.2)
-        for thing in found.detections.boxes[np.unique(own.object_rows[own.has_object])]:
-            draw_box(ax, thing, colour, linewidth=1.2, linestyle="--")
-            ax.plot(*np.transpose([centres(box), centres(thing)]), color=colour, marker="o", markersize=3.5)
-        lines = [f"{text} {score:.2f}" if scores else text for text, score in zip(own.phrases, own.scores, strict=True)]
-        draw_caption(ax, "\n".join(lines), box, colour, taken)
+    "Draw at most `most` of the triplets `found`."
+    triplets = _fair_selection(found, most)
+    colours = _colours(triplets)
+    is_crowd = len(colours) >= _CROWD
+    ax.apply_aspect()
+    _draw_boxes(ax, triplets, colours, linewidth=1.3 if is_crowd else 2)
+    _draw_captions(ax, triplets, colours, _SMALL if is_crowd else _LARGE, scores)
 
 # %% ../../nbs/11_drawing/01_triplets.ipynb #a8816842
 def show_interactions(image: ImageSource, found: Interactions, ax: Axes | None = None, scores: bool = True) -> Axes:
@@ -91,31 +244,37 @@ def show_interactions(image: ImageSource, found: Interactions, ax: Axes | None =
     draw_interactions(ax, found, scores=scores)
     return ax
 
-# %% ../../nbs/11_drawing/01_triplets.ipynb #c6c2fe08
+# %% ../../nbs/11_drawing/01_triplets.ipynb #cf802267
 def show_picture(image: ImageSource, found: Interactions) -> None:
     "Draw the triplets `found` over `image`, and show the result at once."
     from matplotlib import pyplot
 
-    show_interactions(image, found)
-    pyplot.tight_layout(pad=0)
+    ax = show_image(image)
+    ax.set_position((0, 0, 1, 1))
+    draw_interactions(ax, found)
     pyplot.show()
 
-# %% ../../nbs/11_drawing/01_triplets.ipynb #3ac4d2c6
+# %% ../../nbs/11_drawing/01_triplets.ipynb #2fcc8c17
+_LEAST_DPI = 80  # 9 points are then 10 pixels
+
+
 def render(image: ImageSource, found: Interactions, size: tuple[int, int] | None = None) -> Image.Image:
     "`image` with the triplets `found` drawn on it, at `size` if that is given."
     picture = open_image(image)
-    scale = min(max(*picture.size, 800), 1600) / max(picture.size)
-    width, height = size or (max(round(side * scale), 1) for side in picture.size)
-    dpi = max(width, height, 300) / 6.5
+    fitted = _scaled(picture.size, np.clip(max(picture.size), 800, 1600), least_short_side=320)
+    width, height = size or (max(round(side), 1) for side in fitted)
+    drawn = picture.resize((width, height), reducing_gap=3)
+    if not len(found):
+        return drawn
+
+    dpi = max(min(np.sqrt(width * height) / 5.6, min(width, height) / 2.2), _LEAST_DPI)
     figure = Figure(figsize=((width + 0.01) / dpi, (height + 0.01) / dpi), dpi=dpi, facecolor="none")
-    canvas, ax = (
-        FigureCanvasAgg(figure),
-        figure.add_axes((0, 0, 1, 1), xlim=(0, picture.width), ylim=(picture.height, 0)),
-    )
+    canvas = FigureCanvasAgg(figure)
+    ax = figure.add_axes((0, 0, 1, 1), xlim=(0, picture.width), ylim=(picture.height, 0))
     ax.set_axis_off()
     draw_interactions(ax, found)
     canvas.draw()
-    marks, drawn = Image.fromarray(np.asarray(canvas.buffer_rgba())), picture.resize((width, height), reducing_gap=3)
+    marks = Image.fromarray(np.asarray(canvas.buffer_rgba()))
     drawn.paste(marks, mask=marks)
     return drawn
 
