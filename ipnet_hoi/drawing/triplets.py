@@ -6,9 +6,10 @@
 __all__ = ['PALETTE', 'show_image', 'draw_box', 'draw_caption', 'draw_interactions', 'show_interactions', 'show_picture',
            'render', 'save_interactions']
 
-# %% ../../nbs/11_drawing/01_triplets.ipynb #33e4ce0f
+# %% ../../nbs/11_drawing/01_triplets.ipynb #f2ace421
 import textwrap
 from functools import cache
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from matplotlib.text import Text
 from PIL import Image
 
 from ..core.boxes import Floats, centres
-from ..core.files import replacing
+from ..core.files import InputError, replacing
 from ..core.images import ImageSource, open_image
 from ..core.records import Interactions
 from .layout import face_boxes, place_caption
@@ -278,8 +279,13 @@ def render(image: ImageSource, found: Interactions, size: tuple[int, int] | None
     drawn.paste(marks, mask=marks)
     return drawn
 
-# %% ../../nbs/11_drawing/01_triplets.ipynb #8e148356
+# %% ../../nbs/11_drawing/01_triplets.ipynb #6cb6b23e
 def save_interactions(path: Path, image: ImageSource, found: Interactions) -> None:
     "Draw the triplets `found` over `image` into the file `path`."
+    file_format = Image.registered_extensions().get(path.suffix.lower())
+    if file_format not in Image.SAVE:
+        raise InputError(f"{path}: a picture's name must end in .jpg, .png or the like")
+    encoded = BytesIO()  # Pillow does not notice when a full disk cuts its file short
+    render(image, found).save(encoded, file_format, quality=92)
     with replacing(path) as scratch:
-        render(image, found).save(scratch, quality=92)
+        scratch.write_bytes(encoded.getvalue())
