@@ -39,18 +39,19 @@ def make_parser() -> ArgumentParser:
         describe(commands.add_parser(name, help=describe.__doc__, description=describe.__doc__))
     return parser
 
-# %% ../nbs/14_cli.ipynb #bb41dfa8
+# %% ../nbs/14_cli.ipynb #96f89492
 def main(arguments: Sequence[str] | None = None) -> int:
     "Run a command, and return its exit status."
     options = make_parser().parse_args(arguments)
-    from ipnet_hoi.commands.console import say
+    from ipnet_hoi.commands.console import say, showing_warnings
     from ipnet_hoi.core.files import InputError
 
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:
         module = import_module(f"ipnet_hoi.commands.{_COMMANDS[options.command][1]}")
-        return int(getattr(module, f"{options.command}_command")(options))
+        with showing_warnings():
+            return int(getattr(module, f"{options.command}_command")(options))
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

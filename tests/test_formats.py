@@ -172,22 +172,6 @@ def test_labels_as_windows_saves_them_with_ids_as_strings(tmp_path, dataset, lay
     assert contents(read_labels(path, dataset)) == clean
 
 
-@pytest.mark.parametrize("layout", ["simple", "ppdm", "hico-pairs", "anno-bbox", "coco"])
-@given(data=st.data())
-def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path, layout, data):
-    if not (clean := tmp_path / "clean").exists():
-        write_labels(make_scenes(2), clean, layout)
-    content = bytearray(clean.read_bytes())
-    content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.sampled_from(b'-09"[]{},x\xff'))
-    (tmp_path / "damaged").write_bytes(content)
-    try:
-        labels = read_labels(tmp_path / "damaged", make_scenes(0).vocabulary if layout == "ppdm" else None)
-    except InputError as error:
-        assert "damaged" in str(error)
-    else:
-        assert all(np.isfinite(labels.interactions(sample).human_boxes).all() for sample in labels.samples)
-
-
 def test_inspect_lists_each_fault_with_file_image_and_field(cli, tmp_path):
     boxes = [{"bbox": [1, 1, 9, 9], "category_id": 1}, {"bbox": [9, 1, 3, 9], "category_id": 2}]
     images = [

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['convert_command']
 
-# %% ../../nbs/13_commands/06_convert.ipynb #0655dbd4
+# %% ../../nbs/13_commands/06_convert.ipynb #7c022eec
 import argparse
 from pathlib import Path
 from urllib.parse import quote
@@ -18,7 +18,7 @@ from ..core.images import image_size, list_images, with_sizes
 from ..core.records import Labels
 from ..core.vocabulary import BUILT_IN, Vocabulary, load_vocabulary, vocabulary_file
 from ..data.faults import Reading
-from ..data.formats import READERS, layout_of, read_predictions, read_unchecked, write_labels
+from ..data.formats import holds_labels, read_predictions, read_unchecked, write_labels
 from ..data.hico_mat import written_split
 from ..data.inspection import losses
 from ..data.label_studio import LOCAL_FILES, labelling_config, write_prelabels
@@ -26,35 +26,33 @@ from ..data.predictions import Predictions, write_lines
 from ..data.submissions import write_hico_mat, write_ppdm_predictions, write_vcoco_pickle
 from ..data.vcoco import vcoco_companions
 
-# %% ../../nbs/13_commands/06_convert.ipynb #aad2ef63
+# %% ../../nbs/13_commands/06_convert.ipynb #db97c8c7
 def _convert_labels(options: argparse.Namespace) -> None:
-    labels, target, layout = (
-        labels_from(options.source, options, "test", images=options.images),
-        options.target,
-        options.to or "simple",
-    )
+    labels = labels_from(options.source, options, "test", images=options.images)
+    target = options.target
+    layout = options.to or "simple"
     companions = vcoco_companions(target) if layout == "vcoco" else ()
     inputs = [Path(labels.source), options.instances, options.sizes]
     check_outputs([target, *companions], inputs, options.overwrite)
-    write_labels(labels := with_sizes(labels), target, layout)
+    labels = with_sizes(labels)
+    write_labels(labels, target, layout)
     numbered = labels.vocabulary if layout in ("ppdm", "vcoco-pairs") else None
     split = written_split(labels)
     again, _ = read_unchecked(Reading(target, numbered, companions[0] if companions else None, split))
     say(f"wrote {len(again):,} images to {some([target, *companions])}")
     if lost := losses(labels, again):
-        say(
-            f"the {layout} format has no place for: " + ", ".join(f"{count:,} {kind}" for kind, count in lost.items()),
-            True,
-        )
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in lost.items())
+        say(f"the {layout} format has no place for: {counts}", problem=True)
     if numbered and numbered.name not in BUILT_IN:
         spelt = msgspec.json.encode(vocabulary_file(numbered)).decode()
         say(f"it has only numbers for classes. To read it, keep this in a file for --vocabulary:\n{spelt}")
 
-# %% ../../nbs/13_commands/06_convert.ipynb #e91cdb65
+# %% ../../nbs/13_commands/06_convert.ipynb #832dbb0e
 def _write_predictions(
     predictions: Predictions, labels: Labels | None, vocabulary: Vocabulary | None, options: argparse.Namespace
 ) -> None:
-    target, layout = options.target, options.to or "jsonl"
+    target = options.target
+    layout = options.to or "jsonl"
     if layout == "jsonl":
         write_lines(predictions, target)
     elif layout == "vcoco-pickle":
@@ -65,23 +63,19 @@ def _write_predictions(
         write_ppdm_predictions(predictions, target, vocabulary)
     elif layout == "label-studio" and options.images:
         sizes = {name: image_size(path) for name, path in list_images(options.images).items()}
-        write_prelabels(
-            predictions,
-            target,
-            sizes,
-            LOCAL_FILES + f"{quote(options.images.resolve().name)}/" if options.prefix is None else options.prefix,
-        )
+        local_files = LOCAL_FILES + f"{quote(options.images.resolve().name)}/"
+        write_prelabels(predictions, target, sizes, local_files if options.prefix is None else options.prefix)
     else:
         needs = {"ppdm": "--vocabulary or --labels", "label-studio": "--images"}
         choices = "jsonl, vcoco-pickle, hico-mat, ppdm or label-studio"
         raise InputError(f"--to {layout} needs {needs[layout]}" if layout in needs else f"predictions go to {choices}")
 
-# %% ../../nbs/13_commands/06_convert.ipynb #f9045583
+# %% ../../nbs/13_commands/06_convert.ipynb #166400e9
 def _convert_predictions(options: argparse.Namespace) -> None:
     labels = labels_from(options.labels, options, "test") if options.labels else None
-    vocabulary = (
-        load_vocabulary(options.vocabulary) if options.vocabulary else None if labels is None else labels.vocabulary
-    )
+    vocabulary = None if labels is None else labels.vocabulary
+    if options.vocabulary:
+        vocabulary = load_vocabulary(options.vocabulary)
     outputs = options.target.glob("detections*.mat") if options.to == "hico-mat" else [options.target]
     inputs = [options.source, options.labels, *(options.source.iterdir() if options.source.is_dir() else [])]
     check_outputs(outputs, inputs, options.overwrite)
@@ -108,13 +102,13 @@ def _import_checkpoint(options: argparse.Namespace) -> None:
     save_model(import_release(options.source), options.target)
     say(f"wrote the model {options.target}")
 
-# %% ../../nbs/13_commands/06_convert.ipynb #cdcb244e
+# %% ../../nbs/13_commands/06_convert.ipynb #63af3b7d
 def convert_command(options: argparse.Namespace) -> int:
     if options.to == "label-studio-config":
         _write_config(options)
     elif options.to == "model":
         _import_checkpoint(options)
-    elif layout_of(options.source) in [*READERS, "folder", "label-studio-min"]:
+    elif holds_labels(options.source):
         _convert_labels(options)
     else:
         _convert_predictions(options)

@@ -5,56 +5,75 @@
 # %% auto #0
 __all__ = ['evaluate_command']
 
-# %% ../../nbs/13_commands/04_evaluate.ipynb #171462ba
+# %% ../../nbs/13_commands/04_evaluate.ipynb #7412e58f
 import argparse
 import gc
 import json
 from pathlib import Path
 
 from .console import check_outputs, labels_from, say
-from ..core.files import InputError, replacing
-from ..data.formats import READERS, layout_of, read_labels, read_predictions
-from ..evaluation.errors import error_costs, error_table
-from ..evaluation.intervals import intervals
+from ..core.files import InputError
+from ..data.formats import read_labels, read_predictions
+from ..evaluation.errors import ErrorCost, error_costs, error_table
+from ..evaluation.intervals import Intervals, intervals
 from ..evaluation.report import Report, ap_by_verb, class_table, evaluate, format_table, percent, report_json
 
-# %% ../../nbs/13_commands/04_evaluate.ipynb #b46c8060
+# %% ../../nbs/13_commands/04_evaluate.ipynb #974c3f87
 def _report(options: argparse.Namespace) -> Report:
-    if layout_of(options.predictions) in READERS and layout_of(options.labels) not in [*READERS, "folder"]:
-        raise InputError(f"{options.labels} holds predictions and {options.predictions} labels. Labels come first")
     labels = labels_from(options.labels, options, "test", images=options.images, image_labels=options.image_labels)
-    training = options.training and read_labels(options.training, options.vocabulary, split="train")
-    return evaluate(labels, read_predictions(options.predictions, labels), options.pairs_only, options.images, training)
+    training = None
+    if options.training:
+        training = read_labels(
+            options.training, options.vocabulary, split="train", person=options.person, skip_bad=options.skip_bad
+        )
+    predictions = read_predictions(options.predictions, labels)
+    return evaluate(labels, predictions, options.pairs_only, options.images, training)
 
-# %% ../../nbs/13_commands/04_evaluate.ipynb #664a66ad
+# %% ../../nbs/13_commands/04_evaluate.ipynb #5837f208
 def _save_plots(report: Report, folder: Path, overwrite: bool) -> None:
-    from ipnet_hoi.drawing.scores import plot_curves, plot_verbs
+    from ipnet_hoi.drawing.scores import plot_curves, plot_verbs, save_plot
 
+    if folder.is_file():
+        raise InputError(f"{folder}: --plots takes a folder, into which it writes two pictures")
     plots = {folder / "precision_recall.png": plot_curves, folder / "ap_by_verb.png": plot_verbs}
     check_outputs(plots, [], overwrite)
     for path, plot in plots.items():
-        with replacing(path) as scratch:
-            plot(report).savefig(scratch)
+        save_plot(plot(report), path)
 
-# %% ../../nbs/13_commands/04_evaluate.ipynb #37fc7156
+# %% ../../nbs/13_commands/04_evaluate.ipynb #8b459a42
+def _as_json(report: Report, spread: Intervals | None, costs: dict[str, ErrorCost] | None, by_verb: bool) -> str:
+    content = report_json(report)
+    if spread:
+        content["intervals"] = spread
+    if costs:
+        content["errors"] = {kind: cost._asdict() for kind, cost in costs.items()}
+    if by_verb:
+        content["by_verb"] = {verb: ap.mean() for verb, ap in ap_by_verb(report).items()}
+    return json.dumps(content)
+
+# %% ../../nbs/13_commands/04_evaluate.ipynb #9cb16665
+def _verb_table(report: Report) -> str:
+    rows = [[verb, len(ap), percent(ap.mean())] for verb, ap in ap_by_verb(report).items()]
+    return format_table([["verb", "classes", "AP"], *rows])
+
+# %% ../../nbs/13_commands/04_evaluate.ipynb #211d893c
 def evaluate_command(options: argparse.Namespace) -> int:
     gc.disable()
     try:
         report = _report(options)
     finally:
         gc.enable()
-    spread, costs = intervals(report) if options.intervals else None, error_costs(report) if options.errors else None
-    verbs = ap_by_verb(report) if options.by_verb else {}
+    spread = intervals(report) if options.intervals else None
+    costs = error_costs(report) if options.errors else None
     if options.plots:
         _save_plots(report, options.plots, options.overwrite)
     if options.json:
-        errors = {kind: cost._asdict() for kind, cost in (costs or {}).items()}
-        extras = {"intervals": spread, "errors": errors, "by_verb": {verb: ap.mean() for verb, ap in verbs.items()}}
-        print(json.dumps(report_json(report) | {key: value for key, value in extras.items() if value}))
+        print(_as_json(report, spread, costs, options.by_verb))
         return 0
-    by_verb = verbs and format_table(
-        [["verb", "classes", "AP"], *([v, len(ap), percent(ap.mean())] for v, ap in verbs.items())]
-    )
-    parts = [options.per_class and class_table(report), by_verb, costs and error_table(costs), report.summary(spread)]
-    say("\n\n".join(part for part in parts if part))
+    tables = [class_table(report)] if options.per_class else []
+    if options.by_verb:
+        tables.append(_verb_table(report))
+    if costs:
+        tables.append(error_table(costs))
+    say("\n\n".join([*tables, report.summary(spread)]))
     return 0

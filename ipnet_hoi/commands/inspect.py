@@ -5,28 +5,32 @@
 # %% auto #0
 __all__ = ['inspect_command']
 
-# %% ../../nbs/13_commands/05_inspect.ipynb #7c5a519a
+# %% ../../nbs/13_commands/05_inspect.ipynb #15b51e3f
 import argparse
 import json
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from .console import check_outputs, say
-from ..core.files import InputError, replacing
-from ..core.images import find_images, sample_image
+from ..core.files import InputError
+from ..core.images import sample_image
 from ..core.records import Labels
-from ..core.vocabulary import load_vocabulary
 from ..data.faults import Fault, Reading
-from ..data.formats import read_unchecked
-from ..data.inspection import class_counts, totals
+from ..data.formats import read_unchecked, with_photographs
+from ..data.inspection import class_counts, totals, twin_boxes
 from ..evaluation.report import format_table
 
-# %% ../../nbs/13_commands/05_inspect.ipynb #dc49873c
+# %% ../../nbs/13_commands/05_inspect.ipynb #8bdd501f
 def _check_photographs(reading: Reading, labels: Labels, folder: Path) -> int:
     "Add what is wrong with the photographs to `reading`, and count those that are there."
-    present = [sample for sample in find_images(labels, folder).samples if sample.image is not None]
+    try:
+        present = [sample for sample in with_photographs(labels, [folder]).samples if sample.image is not None]
+    except InputError as error:
+        reading.file_error(str(error))
+        return 0
     for sample in present:
         try:
             sample_image(sample)
@@ -34,9 +38,17 @@ def _check_photographs(reading: Reading, labels: Labels, folder: Path) -> int:
             reading.error(sample.name, "photograph", str(error))
     return len(present)
 
-# %% ../../nbs/13_commands/05_inspect.ipynb #52c5bb09
+# %% ../../nbs/13_commands/05_inspect.ipynb #02b8cbef
+def _check_twins(reading: Reading, labels: Labels) -> None:
+    for sample in labels.samples:
+        for first, second in twin_boxes(sample.detections):
+            problem = f"they nearly coincide, so one {sample.detections.labels[first]} may have been boxed twice"
+            reading.warn(sample.name, f"boxes {first} and {second}", problem)
+
+# %% ../../nbs/13_commands/05_inspect.ipynb #875954d5
 def _summary(labels: Labels, heading: str, counts: Mapping[str, int], faults: Sequence[Fault]) -> str:
-    classes, errors = class_counts(labels).most_common(), sum(fault.is_error for fault in faults)
+    classes = class_counts(labels).most_common()
+    errors = sum(fault.is_error for fault in faults)
     rare = sum(count < 10 for _, count in classes)
     bars = [[name, "#" * math.ceil(30 * count / classes[0][1]), f"{count:,}"] for name, count in classes[:15]]
     parts = [
@@ -47,25 +59,51 @@ def _summary(labels: Labels, heading: str, counts: Mapping[str, int], faults: Se
     ]
     return "\n\n".join(parts)
 
-# %% ../../nbs/13_commands/05_inspect.ipynb #475d41e0
+# %% ../../nbs/13_commands/05_inspect.ipynb #630ac191
+_WARNINGS_LISTED = 100
+
+
+def _list_faults(faults: Sequence[Fault]) -> None:
+    "Print the errors, and the warnings with the rarest problems first."
+    frequency = Counter(fault.problem for fault in faults)
+    warnings = sorted((fault for fault in faults if not fault.is_error), key=lambda fault: frequency[fault.problem])
+    for fault in warnings[:_WARNINGS_LISTED]:
+        say(f"warning: {fault}")
+    if len(warnings) > _WARNINGS_LISTED:
+        say(f"and {len(warnings) - _WARNINGS_LISTED:,} more warnings, which --json lists")
+    for fault in faults:
+        if fault.is_error:
+            say(f"error: {fault}", problem=True)
+
+# %% ../../nbs/13_commands/05_inspect.ipynb #cbbfe557
 def inspect_command(options: argparse.Namespace) -> int:
-    vocabulary = load_vocabulary(options.vocabulary) if options.vocabulary else None
-    reading = Reading(options.labels, vocabulary, options.instances, options.split or "test", options.images)
+    reading = Reading.of(
+        options.labels,
+        options.vocabulary,
+        options.person,
+        instances=options.instances,
+        split=options.split or "test",
+        images=[options.images] if options.images else [],
+        sizes=options.sizes,
+    )
     labels, kind = read_unchecked(reading)
+    _check_twins(reading, labels)
     counts = totals(labels)
     if options.images:
         counts["photographs found"] = _check_photographs(reading, labels, options.images)
     if options.plot:
-        from ipnet_hoi.drawing.scores import plot_classes
+        from ipnet_hoi.drawing.scores import plot_classes, save_plot
 
         check_outputs([options.plot], [reading.path], options.overwrite)
-        with replacing(options.plot) as scratch:
-            plot_classes(labels).savefig(scratch)
+        save_plot(plot_classes(labels), options.plot)
     if options.json:
         faults = [asdict(fault) for fault in reading.faults]
         print(json.dumps({"format": kind, "totals": counts, "classes": class_counts(labels), "faults": faults}))
+        for fault in reading.faults:
+            if fault.is_error and not fault.field:
+                say(f"error: {fault}", problem=True)
     else:
         say(_summary(labels, f"{reading.path}: {kind} format, {labels.vocabulary}", counts, reading.faults))
-        for fault in reading.faults:
-            say(f"{'error' if fault.is_error else 'warning'}: {fault}", problem=fault.is_error)
-    return int(any(fault.is_error for fault in reading.faults))
+        _list_faults(reading.faults)
+    is_usable = not any(fault.is_error and not (options.skip_bad and fault.field) for fault in reading.faults)
+    return 0 if is_usable else 1

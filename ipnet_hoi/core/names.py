@@ -5,52 +5,96 @@
 # %% auto #0
 __all__ = ['coco_id', 'match_names']
 
-# %% ../../nbs/01_core/06_names.ipynb #57e0513f
+# %% ../../nbs/01_core/06_names.ipynb #af262d26
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from .boxes import Ints
 
-# %% ../../nbs/01_core/06_names.ipynb #61c7fd6f
+# %% ../../nbs/01_core/06_names.ipynb #3065a38b
+_COCO_NAME = re.compile(r"(?:.*/)?(?:COCO_[a-z]+\d{4}_(\d{12})|(000\d{9}))\.\w+|(\d{1,12})", re.ASCII)
+
+
 def coco_id(name: str) -> int | None:
     "The image id in a COCO file name of any year, or in a bare number."
-    match = re.fullmatch(r"(?:.*/)?(?:COCO_[a-z]+\d{4}_)?(\d{12})\.\w+|(\d{1,12})", name)
-    return int(match[1] or match[2]) if match else None
+    match = _COCO_NAME.fullmatch(name)
+    return int(match[1] or match[2] or match[3]) if match else None
 
-# %% ../../nbs/01_core/06_names.ipynb #c67e7180
-_UPLOAD = re.compile(r"[0-9a-f]{8}-(?=.)")
+# %% ../../nbs/01_core/06_names.ipynb #06138853
+_EXTENSION = re.compile(r"\.(jpe?g|jfif|png|bmp|gif|p[bgp]m|tiff?|webp|avif|hei[cf])$", re.IGNORECASE)
+_COCO_PLACE = re.compile(r"(.*/)?(COCO_|(train|val|test)20\d\d/)[^/]*|[^/]*")  # where an id is known to be COCO's
+_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
+_UPLOAD = re.compile(rf"(?:.*/)?(?!{_DATE})[0-9a-f]{{8}}-([^/]+)")
 
 
-def _loose_key(name: str) -> int | str:
-    "What all the names of one image have in common."
+def _split_extension(name: str) -> tuple[str, str]:
+    stem = _EXTENSION.sub("", name)
+    return stem, name[len(stem) :].lower()
+
+# %% ../../nbs/01_core/06_names.ipynb #48d5576f
+def _keys(name: str) -> Iterator[tuple[str, object]]:
+    stem, extension = _split_extension(name)
+    if extension:
+        yield "path", stem + extension
+        yield "stem", stem
+    else:
+        yield "bare", stem
+    if extension and coco_id(name) is not None and _COCO_PLACE.fullmatch(name):
+        yield "coco", coco_id(name)
+    if upload := _UPLOAD.fullmatch(name):
+        yield "upload", upload[1]
+
+# %% ../../nbs/01_core/06_names.ipynb #7106015b
+def _aliases(name: str) -> Iterator[tuple[str, object]]:
+    stem, extension = _split_extension(name)
+    parts = stem.split("/")
+    for start in range(len(parts)):
+        tail = "/".join(parts[start:])
+        yield "bare", tail
+        yield ("path", tail + extension) if extension else ("stem", tail)
+    if extension and parts[-1].isdecimal():
+        yield "bare", parts[-1].lstrip("0") or "0"
+    if extension and coco_id(name) is not None:
+        yield "coco", coco_id(name)
+        yield "bare", str(coco_id(name))
     file = name.rpartition("/")[2]
-    file = file[9:] if _UPLOAD.match(file) else file
-    return coco_id(file) or re.sub(r"[^-\w.]", "", file.replace(" ", "_"))
+    yield "upload", re.sub(r"[^-\w.]", "", file.strip().replace(" ", "_"))
 
-# %% ../../nbs/01_core/06_names.ipynb #dba1057f
-def _same_image(name: str, other: str) -> bool:
-    "Whether two names with one loose key can mean the same file."
-    uploads = sum(bool(_UPLOAD.match(each.rpartition("/")[2])) for each in (name, other))
-    return uploads == 1 or coco_id(name) is not None or name.endswith("/" + other) or other.endswith("/" + name)
+# %% ../../nbs/01_core/06_names.ipynb #5f97924e
+def _normalised(name: str) -> str:
+    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
 
-# %% ../../nbs/01_core/06_names.ipynb #c5d06c6c
+
+def _loose_matches(names: Sequence[str], known: Sequence[str]) -> list[int]:
+    "For each of `names`, the position of the only one of `known` that fits it, or -1."
+    by_key = defaultdict(list)
+    by_alias = defaultdict(list)
+    for position, name in enumerate(known):
+        for key in _keys(name):
+            by_key[key].append(position)
+        for alias in set(_aliases(name)):
+            by_alias[alias].append(position)
+    matches = []
+    for name in names:
+        groups = [by_alias.get(key, []) for key in _keys(name)] + [by_key.get(alias, []) for alias in _aliases(name)]
+        fits = {position for group in groups for position in group[:2]}  # two are enough to make it ambiguous
+        matches.append(fits.pop() if len(fits) == 1 else -1)
+    return matches
+
+# %% ../../nbs/01_core/06_names.ipynb #8b942cd0
 def match_names(names: Sequence[str], known: Sequence[str]) -> Ints:
-    "The position in `known` of each of `names`, or -1. A looser match counts only where it is the only one."
-    names, known = ([unicodedata.normalize("NFC", n).replace("\\", "/") for n in group] for group in (names, known))
+    "The position in `known` of each of `names`, or -1."
+    names = [_normalised(name) for name in names]
+    known = [_normalised(name) for name in known]
     exact = {name: position for position, name in enumerate(known)}
     matches = np.array([exact.get(name, -1) for name in names], dtype=np.int64)
-    if (matches >= 0).all():
-        return matches
-    candidates = defaultdict(list)
-    for position, name in enumerate(known):
-        candidates[_loose_key(name)].append(position)
-    loose = np.full(len(names), -1)
-    for row in np.flatnonzero(matches < 0):
-        fits = [at for at in candidates.get(_loose_key(names[row]), []) if _same_image(names[row], known[at])]
-        loose[row] = fits[0] if len(fits) == 1 else -1
-    claims = np.bincount(np.concatenate([matches, loose]) + 1)
-    return np.where((matches < 0) & (claims[loose + 1] == 1), loose, matches)
+    inexact = np.flatnonzero(matches < 0)
+    if len(inexact):
+        matches[inexact] = _loose_matches([names[row] for row in inexact], known)
+        claims = np.bincount(matches + 1)
+        matches[inexact[claims[matches[inexact] + 1] > 1]] = -1
+    return matches

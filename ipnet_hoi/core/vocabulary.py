@@ -4,12 +4,13 @@
 
 # %% auto #0
 __all__ = ['BUILT_IN', 'name_key', 'Action', 'Vocabulary', 'VocabularyFile', 'by_number', 'vocabulary_from', 'vocabulary_file',
-           'load_vocabulary', 'merge_vocabularies']
+           'errors_in', 'built_in_name', 'load_vocabulary', 'merge_vocabularies']
 
-# %% ../../nbs/01_core/03_vocabulary.ipynb #832b34d0
+# %% ../../nbs/01_core/03_vocabulary.ipynb #7ec5b939
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 from importlib import resources
@@ -52,7 +53,7 @@ def _index(names: Iterable[str], kind: str) -> dict[str, int]:
             raise InputError(f"the vocabulary lists the {kind} {name!r} twice")
     return index
 
-# %% ../../nbs/01_core/03_vocabulary.ipynb #622f2086
+# %% ../../nbs/01_core/03_vocabulary.ipynb #789cc086
 @dataclass(frozen=True, repr=False)
 class Vocabulary:
     "The classes of a dataset or a model."
@@ -85,6 +86,10 @@ class Vocabulary:
     def action_ids(self, names: Iterable[str]) -> Ints:
         "The id of each action name, such as `ride` or `hit_instr`; -1 for unknown ones."
         return np.array([self._action_index.get(name_key(name), -1) for name in names], dtype=np.int64)
+
+    @property
+    def person_id(self) -> int:
+        return self._object_index["person"]
 
     @cached_property
     def takes_object(self) -> Flags:
@@ -134,10 +139,11 @@ def vocabulary_from(file: VocabularyFile) -> Vocabulary:
         raise InputError("the vocabulary's `classes` must all differ, and `rare` must hold positions in them")
     return replace(plain, classes=classes, rare=tuple(file.rare))
 
-# %% ../../nbs/01_core/03_vocabulary.ipynb #57ca5dcb
+# %% ../../nbs/01_core/03_vocabulary.ipynb #6d239c70
 def vocabulary_file(vocabulary: Vocabulary) -> VocabularyFile:
     "`vocabulary` ready to be written as JSON."
-    objects, actions = vocabulary.objects, vocabulary.actions
+    objects = vocabulary.objects
+    actions = vocabulary.actions
     verbs: list[str | Action] = [
         action.verb if action == Action(action.verb) and not action.wording else action for action in actions
     ]
@@ -149,6 +155,15 @@ def vocabulary_file(vocabulary: Vocabulary) -> VocabularyFile:
         list(vocabulary.rare),
     )
 
+# %% ../../nbs/01_core/03_vocabulary.ipynb #7a3a6361
+@contextmanager
+def errors_in(source: object) -> Iterator[None]:
+    "A block whose `InputError` is about `source`, and does not say so yet."
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
 # %% ../../nbs/01_core/03_vocabulary.ipynb #5d923b22
 BUILT_IN = ("vcoco", "hico", "hoia")
 
@@ -158,28 +173,32 @@ def _built_in(name: str) -> Vocabulary:
     content = (resources.files("ipnet_hoi") / "vocabularies" / f"{name}.json").read_bytes()
     return vocabulary_from(parse_json(content, VocabularyFile, name))
 
-# %% ../../nbs/01_core/03_vocabulary.ipynb #c7dec03e
+# %% ../../nbs/01_core/03_vocabulary.ipynb #b899682b
 class _Holder(Struct):
     vocabulary: VocabularyFile
 
 
+def built_in_name(source: str | Path) -> str:
+    "`source` as it would be spelt among the built-in names: `HICO-DET` is `hico`."
+    return re.sub(r"[-_ ]|det$", "", str(source).lower())
+
+# %% ../../nbs/01_core/03_vocabulary.ipynb #6fe99a33
 def load_vocabulary(source: str | Path | Vocabulary) -> Vocabulary:
     "A built-in vocabulary by name, the one in a JSON file, or that of a saved model's folder."
     if isinstance(source, Vocabulary):
         return source
-    name = re.sub(r"[-_ ]|det$", "", str(source).lower())
-    if name in BUILT_IN:
-        return _built_in(name)
-    if (card := Path(source) / "model.json").is_file():
+    if built_in_name(source) in BUILT_IN:
+        return _built_in(built_in_name(source))
+    card = Path(source) / "model.json"
+    if card.is_file():
         file = parse_json(read_bytes(card), _Holder, card).vocabulary
     elif Path(source).is_file():
-        file = parse_json(read_bytes(Path(source)), VocabularyFile, source)
+        where = f"{source}: as a vocabulary, which is JSON with `objects` and `verbs`"
+        file = parse_json(read_bytes(Path(source)), VocabularyFile, where)
     else:
         raise InputError(f"{source}: a vocabulary is one of {', '.join(BUILT_IN)}, a JSON file or a model's folder")
-    try:
+    with errors_in(source):
         return vocabulary_from(file)
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
 
 # %% ../../nbs/01_core/03_vocabulary.ipynb #9e73fa4e
 def merge_vocabularies(vocabularies: Sequence[Vocabulary]) -> Vocabulary:

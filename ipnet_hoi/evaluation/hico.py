@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['scored_classes', 'class_ids', 'class_names', 'pair_overlap', 'rare_classes', 'score_pairs']
 
-# %% ../../nbs/08_evaluation/03_hico_evaluation.ipynb #9b757a10
+# %% ../../nbs/08_evaluation/03_hico_evaluation.ipynb #7032f5c1
 import math
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ from ..core.records import Labels
 from ..core.triplets import TripletTable
 from ..core.vocabulary import Vocabulary
 from ..data.predictions import Predictions, check_classes
-from .matching import Ranking, Result, Truth, assign, flatten, rank
+from .matching import MIN_IOU, Ranking, Result, Truth, assign, flatten, overlaps_any, rank
 
 # %% ../../nbs/08_evaluation/03_hico_evaluation.ipynb #79e501d1
 def scored_classes(truth: Truth) -> Ints:
@@ -25,45 +25,46 @@ def scored_classes(truth: Truth) -> Ints:
     labelled = np.column_stack([truth.found.action_ids, truth.found.object_ids])
     return np.array(truth.found.vocabulary.classes or np.unique(labelled, axis=0))
 
-# %% ../../nbs/08_evaluation/03_hico_evaluation.ipynb #91ae60fd
-def class_ids(found: TripletTable, classes: Ints) -> Ints:
+# %% ../../nbs/08_evaluation/03_hico_evaluation.ipynb #99817fbf
+def class_ids(triplets: TripletTable, classes: Ints) -> Ints:
     "The position in `classes` of each triplet's class, or -1."
-    table = np.full((len(found.vocabulary.actions), len(found.vocabulary.objects) + 1), -1)
+    table = np.full((len(triplets.vocabulary.actions), len(triplets.vocabulary.objects) + 1), -1)
     table[classes[:, 0], classes[:, 1]] = np.arange(len(classes))
-    return table[found.action_ids, found.object_ids]
+    return table[triplets.action_ids, triplets.object_ids]
 
 # %% ../../nbs/08_evaluation/03_hico_evaluation.ipynb #37d7abc2
 def class_names(vocabulary: Vocabulary, classes: Ints) -> list[str]:
     objects = [*vocabulary.objects, ""]
     return [f"{vocabulary.actions[action].name} {objects[thing]}".strip() for action, thing in classes.tolist()]
 
-# %% ../../nbs/08_evaluation/03_hico_evaluation.ipynb #fb21a380
-def pair_overlap(found: TripletTable, rows: Ints, true: TripletTable, labels: Ints) -> Floats:
+# %% ../../nbs/08_evaluation/03_hico_evaluation.ipynb #a16a9a8c
+def pair_overlap(triplets: TripletTable, rows: Ints, true: TripletTable, labels: Ints) -> Floats:
     "The smaller of the two IoUs; only the person's where the label has no object."
-    human, thing = iou(found.human_boxes[rows], true.human_boxes[labels]), true.object_boxes[labels]
-    return np.where(np.isnan(thing[:, 0]), human, np.minimum(human, iou(found.object_boxes[rows], thing)))
+    true_objects = true.object_boxes[labels]
+    human_iou = iou(triplets.human_boxes[rows], true.human_boxes[labels])
+    object_iou = iou(triplets.object_boxes[rows], true_objects)
+    return np.where(np.isnan(true_objects[:, 0]), human_iou, np.minimum(human_iou, object_iou))
 
-# %% ../../nbs/08_evaluation/03_hico_evaluation.ipynb #16930743
+# %% ../../nbs/08_evaluation/03_hico_evaluation.ipynb #ee494e2a
 def _on_bystander(predictions: Predictions, truth: Truth) -> Flags:
-    boxes, humans = truth.boxes[truth.is_bystander], predictions.found.human_boxes
-    images = truth.box_images[truth.is_bystander]
-    return assign(predictions.image_ids, images, lambda rows, labels: iou(humans[rows], boxes[labels]))[1] >= 0.5
+    bystanders = truth.box_images[truth.is_bystander], truth.boxes[truth.is_bystander]
+    return overlaps_any(predictions.image_ids, predictions.found.human_boxes, *bystanders)
 
-# %% ../../nbs/08_evaluation/03_hico_evaluation.ipynb #94d36f23
+# %% ../../nbs/08_evaluation/03_hico_evaluation.ipynb #482c5966
 def _rank_pairs(predictions: Predictions, truth: Truth, classes: Ints, pairs_only: bool) -> Ranking:
-    found, count = predictions.found, len(classes)
-    own, true = class_ids(found, classes), class_ids(truth.found, classes)
-    check_classes(predictions)
-    groups = np.where(own < 0, -1, predictions.image_ids * count + own)
-    best, most = assign(
-        groups, truth.link_images * count + true, lambda rows, labels: pair_overlap(found, rows, truth.found, labels)
-    )
-    claims = np.where(most >= 0.5, best, -1)
+    triplets = check_classes(predictions).found
+    predicted_classes = class_ids(triplets, classes)
+    true_classes = class_ids(truth.found, classes)
+    groups = np.where(predicted_classes < 0, -1, predictions.image_ids * len(classes) + predicted_classes)
+    label_groups = truth.link_images * len(classes) + true_classes
+    best, overlap = assign(groups, label_groups, lambda rows, labels: pair_overlap(triplets, rows, truth.found, labels))
+    claims = np.where(overlap >= MIN_IOU, best, -1)
     if truth.is_bystander.any():
-        own[(claims < 0) & _on_bystander(predictions, truth)] = -1
+        predicted_classes[(claims < 0) & _on_bystander(predictions, truth)] = -1
     if pairs_only:
-        own[~found.has_object], true[~truth.found.has_object] = -1, -1
-    return rank(predictions, own, claims, truth, true)
+        predicted_classes[~triplets.has_object] = -1
+        true_classes[~truth.found.has_object] = -1
+    return rank(predictions, predicted_classes, claims, truth, true_classes)
 
 # %% ../../nbs/08_evaluation/03_hico_evaluation.ipynb #2bd71567
 def _known_objects(labels: Labels, truth: Truth) -> Flags:
@@ -83,21 +84,23 @@ def rare_classes(training: Labels, classes: ArrayLike) -> Flags:
     ids = class_ids(flatten(training).found, np.asarray(classes))
     return np.bincount(ids[ids >= 0], minlength=len(np.asarray(classes))) < 10
 
-# %% ../../nbs/08_evaluation/03_hico_evaluation.ipynb #6b86c654
+# %% ../../nbs/08_evaluation/03_hico_evaluation.ipynb #45d634ce
 def score_pairs(
     labels: Labels, truth: Truth, predictions: Predictions, pairs_only: bool = False, training: Labels | None = None
 ) -> dict[str, Result]:
     "HICO-DET's results for `predictions`, which `align` has matched to `labels`."
-    vocabulary, classes = labels.vocabulary, scored_classes(truth)
-    names, ranking = class_names(vocabulary, classes), _rank_pairs(predictions, truth, classes, pairs_only)
+    vocabulary = labels.vocabulary
+    classes = scored_classes(truth)
+    names = class_names(vocabulary, classes)
+    ranking = _rank_pairs(predictions, truth, classes, pairs_only)
     groups = {"full": np.ones(len(classes), dtype=bool)}
     if pairs_only:
         return {"pair": Result(names, ranking, "11-point", {"mean": groups["full"]})}
     if training is not None or vocabulary.rare:
-        rare = (
-            np.isin(np.arange(len(classes)), vocabulary.rare) if training is None else rare_classes(training, classes)
-        )
+        listed = np.isin(np.arange(len(classes)), vocabulary.rare)
+        rare = listed if training is None else rare_classes(training, classes)
         groups |= {"rare": rare, "non_rare": ~rare}
-    known = ranking.keep(np.flatnonzero(_known_objects(labels, truth)[ranking.images, classes[:, 1][ranking.classes]]))
+    ranked_objects = classes[:, 1][ranking.classes]
+    known = ranking.keep(np.flatnonzero(_known_objects(labels, truth)[ranking.images, ranked_objects]))
     default = Result(names, ranking, "11-point", groups, 0.0 if vocabulary.name == "hico" else math.nan)
     return {"default": default, "known_object": replace(default, ranking=known)}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['distinct_people', 'verb_ids', 'score_roles']
 
-# %% ../../nbs/08_evaluation/02_vcoco_evaluation.ipynb #e5f1c9df
+# %% ../../nbs/08_evaluation/02_vcoco_evaluation.ipynb #1540bf22
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..core.records import Labels
 from ..core.vocabulary import Vocabulary
 from ..data.predictions import Predictions
 from ..data.vcoco import official_boxes, role_verbs
-from .matching import Result, Truth, assign, rank
+from .matching import MIN_IOU, Result, Truth, assign, rank
 
 # %% ../../nbs/08_evaluation/02_vcoco_evaluation.ipynb #bed0bd8f
 def _inclusive(boxes: Floats) -> Floats:
@@ -37,49 +37,52 @@ def distinct_people(predictions: Predictions) -> tuple[Ints, Ints]:
     people[order] = np.cumsum(is_new) - 1
     return order[is_new], people
 
-# %% ../../nbs/08_evaluation/02_vcoco_evaluation.ipynb #6942c2e2
+# %% ../../nbs/08_evaluation/02_vcoco_evaluation.ipynb #80d2bad0
 def _assign_people(predictions: Predictions, truth: Truth, boxes: Floats) -> tuple[Ints, Flags, Ints]:
     "For each prediction: the true person at IoU ≥ 0.5 or -1, whether it is discarded, and its number as a person."
     firsts, numbers = distinct_people(predictions)
-    people, humans = np.flatnonzero(truth.is_person), _inclusive(predictions.found.human_boxes[firsts])
+    people = np.flatnonzero(truth.is_person)
+    humans = _inclusive(predictions.found.human_boxes[firsts])
     best, overlap = assign(
         predictions.image_ids[firsts],
         truth.box_images[people],
         lambda rows, labels: iou(humans[rows], boxes[people[labels]], inclusive=True),
     )
     nearest = np.append(people, -1)[best]
-    return (
-        np.where(overlap >= 0.5, nearest, -1)[numbers],
-        np.append(truth.is_bystander, False)[nearest][numbers],
-        numbers,
-    )
+    person = np.where(overlap >= MIN_IOU, nearest, -1)
+    is_discarded = np.append(truth.is_bystander, False)[nearest]
+    return person[numbers], is_discarded[numbers], numbers
 
-# %% ../../nbs/08_evaluation/02_vcoco_evaluation.ipynb #dd277cad
+# %% ../../nbs/08_evaluation/02_vcoco_evaluation.ipynb #9db330e6
 def _role_claims(
     predictions: Predictions, person: Ints, truth: Truth, boxes: Floats, usable: Flags, lenient: bool
 ) -> Ints:
     "The `usable` link that each prediction gets right, or -1."
-    found, actions, links = predictions.found, len(truth.found.vocabulary.actions), np.flatnonzero(usable)
+    triplets = predictions.found
+    action_count = len(truth.found.vocabulary.actions)
+    links = np.flatnonzero(usable)
 
     def overlap(rows: Ints, labels: Ints) -> Floats:
-        guess, thing = _inclusive(found.object_boxes[rows]), truth.links[links[labels], 2]
+        guess = _inclusive(triplets.object_boxes[rows])
+        thing = truth.links[links[labels], 2]
         empty = np.isnan(guess[:, 0]) | (guess == 0).all(axis=1)
         return np.where(thing < 0, empty | lenient, iou(guess, boxes[thing], inclusive=True))
 
-    best, most = assign(
-        person * actions + found.action_ids, truth.links[links, 0] * actions + truth.links[links, 1], overlap
-    )
-    return np.where(most >= 0.5, np.append(links, -1)[best], -1)
+    groups = person * action_count + triplets.action_ids
+    label_groups = truth.links[links, 0] * action_count + truth.links[links, 1]
+    best, best_overlap = assign(groups, label_groups, overlap)
+    return np.where(best_overlap >= MIN_IOU, np.append(links, -1)[best], -1)
 
-# %% ../../nbs/08_evaluation/02_vcoco_evaluation.ipynb #e0752247
+# %% ../../nbs/08_evaluation/02_vcoco_evaluation.ipynb #c3398960
 def _role_results(
     predictions: Predictions, truth: Truth, boxes: Floats, person: Ints, discarded: Flags, pairs_only: bool
 ) -> dict[str, Result]:
-    vocabulary, found = truth.found.vocabulary, predictions.found
+    vocabulary = truth.found.vocabulary
+    triplets = predictions.found
     names = [action.name for action in vocabulary.actions if action.takes_object]
     class_of = np.where(vocabulary.takes_object, np.cumsum(vocabulary.takes_object) - 1, -1)
     usable = truth.found.has_object | (not pairs_only)
-    classes = np.where(discarded | (pairs_only & ~found.has_object), -1, class_of[found.action_ids])
+    classes = np.where(discarded | (pairs_only & ~triplets.has_object), -1, class_of[triplets.action_ids])
     ranking = rank(predictions, classes, classes, truth, np.where(usable, class_of[truth.links[:, 1]], -1))
 
     usual = np.array(names) != "point_instr"
@@ -96,10 +99,12 @@ def verb_ids(vocabulary: Vocabulary) -> Ints:
     verbs = list(role_verbs(vocabulary))
     return np.array([verbs.index(action.verb) for action in vocabulary.actions], dtype=np.int64)
 
-# %% ../../nbs/08_evaluation/02_vcoco_evaluation.ipynb #ef5fea7d
+# %% ../../nbs/08_evaluation/02_vcoco_evaluation.ipynb #216f66e8
 def _agent_result(predictions: Predictions, truth: Truth, person: Ints, discarded: Flags, numbers: Ints) -> Result:
-    names, verb_of = list(role_verbs(truth.found.vocabulary)), verb_ids(truth.found.vocabulary)
-    verbs, true_verbs = verb_of[predictions.found.action_ids], verb_of[truth.links[:, 1]]
+    names = list(role_verbs(truth.found.vocabulary))
+    verb_of = verb_ids(truth.found.vocabulary)
+    verbs = verb_of[predictions.found.action_ids]
+    true_verbs = verb_of[truth.links[:, 1]]
     keys, links = np.unique(truth.links[:, 0] * len(names) + true_verbs, return_index=True)
     label_classes = np.full(len(true_verbs), -1)
     label_classes[links] = true_verbs[links]
@@ -108,19 +113,22 @@ def _agent_result(predictions: Predictions, truth: Truth, person: Ints, discarde
     firsts = np.unique(numbers[ranking.rows] * len(names) + ranking.classes, return_index=True)[1]
     return Result(names, ranking.keep(np.sort(firsts)), "all-point", {f"mean_{len(names)}": np.ones(len(names), bool)})
 
-# %% ../../nbs/08_evaluation/02_vcoco_evaluation.ipynb #9d545d6b
+# %% ../../nbs/08_evaluation/02_vcoco_evaluation.ipynb #6937ca3a
 def _float32_scores(predictions: Predictions) -> Predictions:
-    return replace(predictions, found=replace(predictions.found, scores=predictions.found.scores.astype(np.float32)))
+    scores = predictions.found.scores.astype(np.float32)
+    return replace(predictions, found=replace(predictions.found, scores=scores))
 
-# %% ../../nbs/08_evaluation/02_vcoco_evaluation.ipynb #bdb9e6d5
+# %% ../../nbs/08_evaluation/02_vcoco_evaluation.ipynb #ea82bc79
 def score_roles(labels: Labels, truth: Truth, predictions: Predictions, pairs_only: bool = False) -> dict[str, Result]:
     "V-COCO's results for `predictions`, which `align` has matched to `labels`."
-    boxes, predictions = _true_boxes(labels, truth), _float32_scores(predictions)
+    boxes = _true_boxes(labels, truth)
+    predictions = _float32_scores(predictions)
     person, discarded, numbers = _assign_people(predictions, truth, boxes)
     results = _role_results(predictions, truth, boxes, person, discarded, pairs_only)
     if pairs_only:
         return results
     if predictions.agents is not None:  # each of these is a prediction of its own
         predictions = _float32_scores(predictions.agents)
-        (person, discarded, _), numbers = _assign_people(predictions, truth, boxes), np.arange(len(predictions))
+        person, discarded, _ = _assign_people(predictions, truth, boxes)
+        numbers = np.arange(len(predictions))
     return results | {"agent": _agent_result(predictions, truth, person, discarded, numbers)}

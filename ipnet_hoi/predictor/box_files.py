@@ -5,37 +5,124 @@
 # %% auto #0
 __all__ = ['BoxFile']
 
-# %% ../../nbs/09_predictor/03_box_files.ipynb #69050c18
+# %% ../../nbs/09_predictor/03_box_files.ipynb #bfcbb3fc
+import contextlib
+import filecmp
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from ..core.boxes import sides
 from ..core.files import InputError, some
 from ..core.names import match_names
-from ..core.records import Detections
-from ..data.faults import Reading
+from ..core.records import Detections, Labels, Sample
+from ..core.vocabulary import Vocabulary, load_vocabulary
+from ..data.faults import Reading, Size, warn
 from ..data.formats import read_unchecked
 from .sources import Source
 
-# %% ../../nbs/09_predictor/03_box_files.ipynb #3a06a87f
-class BoxFile:
-    "The boxes that a file has for some `sources`."
+# %% ../../nbs/09_predictor/03_box_files.ipynb #deccf4d0
+def _is_another_photograph(source: Source, name: str) -> bool:
+    "Whether `name`, which has more folders than the name of `source`, leads to a different file near it."
+    if not isinstance(source.place, Path) or name.count("/") <= source.name.count("/"):
+        return False
+    path = source.place.absolute()
+    if path.as_posix().endswith(f"/{name}"):
+        return False
+    for root in path.parents[: name.count("/") + 1]:
+        with contextlib.suppress(OSError, ValueError):
+            return not filecmp.cmp(root / name, path, shallow=False)
+    return False
 
-    def __init__(self, path: Path, sources: Sequence[Source]) -> None:
-        labels, kind = read_unchecked(reading := Reading(path))
-        reading.raise_errors()
-        rows = match_names([source.name for source in sources], [sample.name for sample in labels.samples])
-        self.samples = {source.name: labels.samples[row] for source, row in zip(sources, rows, strict=True) if row >= 0}
-        self.path, self.lists_images = path, kind != "coco-results"
+# %% ../../nbs/09_predictor/03_box_files.ipynb #8af74c39
+def _match_sources(sources: Sequence[Source], samples: Sequence[Sample]) -> dict[str, Sample]:
+    "The sample of each source that has one, under the source's name."
+    names = [sample.name for sample in samples]
+    rows = match_names([source.name for source in sources], names)
+    if (rows < 0).any():
+        paths = [str(source.place.absolute()) if isinstance(source.place, Path) else source.name for source in sources]
+        by_path = match_names(paths, names)
+        rows = np.where((rows < 0) & ~np.isin(by_path, rows), by_path, rows)
+    return {
+        source.name: samples[row]
+        for source, row in zip(sources, rows, strict=True)
+        if row >= 0 and not _is_another_photograph(source, names[row])
+    }
+
+# %% ../../nbs/09_predictor/03_box_files.ipynb #a1df3073
+def _check_people(reading: Reading, labels: Labels) -> None:
+    if any(sample.detections.is_person.any() for sample in labels.samples):
+        return
+    used = list(dict.fromkeys(name for sample in labels.samples for name in sample.detections.labels))
+    are_coco = (load_vocabulary("vcoco").object_ids(used) >= 0).all()
+    if not are_coco and not any(map(reading.means_person, reading.declared_objects)):
+        raise InputError(
+            f"{reading.path}: no class is called person; it has {some(used, 8)}. "
+            "Say which of them is with --person, such as --person worker"
+        )
+    held = f"only {some(used, 8)}" if used else "nor any other"
+    warn(f"{reading.path}: has no box of a person, {held}, so nothing can be found")
+
+# %% ../../nbs/09_predictor/03_box_files.ipynb #aad765d5
+_OVERHANG = 0.25  # the share of a box's side that may lie outside the image
+
+
+class BoxFile:
+    "The boxes that a file, or a folder with a file for each photograph, has for some `sources`."
+
+    def __init__(
+        self,
+        path: str | Path,
+        sources: Sequence[Source],
+        vocabulary: str | Path | Vocabulary | None = None,  # what the file's class numbers mean
+        person: str | Sequence[str] = (),  # other classes that mean person, such as "worker"
+        skip_bad: bool = False,  # leave out the boxes that have errors
+    ) -> None:
         if videos := [source.name for source in sources if source.is_video]:
             raise InputError(f"{path}: boxes from a file cannot be used for videos ({some(videos)})")
-        if len(labels) and not self.samples:
-            raise InputError(f"{path}: has none of these images; it has {some((s.name for s in labels.samples), 3)}")
+        reading = Reading.of(path, vocabulary, person, skip_bad=skip_bad, keeps_fractions=True)
+        labels, layout = read_unchecked(reading)
+        reading.finish()
+        self.path = Path(path)
+        self.has_fractions = layout == "yolo"
+        self.lists_images = layout not in ("coco-results", "empty-list", "yolo")  # also those without any box
+        self.samples = _match_sources(sources, labels.samples)
+        self._check_names(sources, labels)
+        _check_people(reading, labels)
+        self._told_of_overhang = False
 
-    def __call__(self, name: str, size: tuple[int, int]) -> Detections:
-        if (sample := self.samples.get(name)) is None:
+    def _check_names(self, sources: Sequence[Source], labels: Labels) -> None:
+        matched = {sample.name for sample in self.samples.values()}
+        unused = [sample.name for sample in labels.samples if sample.name not in matched]
+        without = [source.name for source in sources if source.name not in self.samples]
+        if unused and not matched:
+            raise InputError(f"{self.path}: has none of these images ({some(without, 3)}); it has {some(unused, 3)}")
+        if unused:
+            warn(f"{self.path}: {len(unused):,} of its {len(labels):,} images match no source ({some(unused, 3)})")
+        if without and matched and not self.lists_images:
+            warn(f"{self.path}: has no box for {len(without):,} of the {len(sources):,} sources ({some(without, 3)})")
+
+    def _check_overhang(self, name: str, detections: Detections, size: Size) -> None:
+        overhang = detections.boxes[:, 2:] - size
+        if not self._told_of_overhang and (overhang > 1 + _OVERHANG * sides(detections.boxes)).any():
+            self._told_of_overhang = True
+            warn(
+                f"{self.path}: boxes of {name} reach far outside its {size[0]} × {size[1]} pixels. "
+                "Are they for another size, or corners where the layout has a width and a height?"
+            )
+
+    def __call__(self, name: str, size: Size) -> Detections:
+        sample = self.samples.get(name)
+        if sample is None:
             if self.lists_images:
                 raise InputError(f"{name}: is not among the images of {self.path}")
             return Detections.of([], [])
+        if self.has_fractions:
+            return replace(sample.detections, boxes=sample.detections.boxes * np.tile(size, 2))
         if sample.size not in (None, size):
             raise InputError(f"{name}: the upright image is {size}, but the boxes in {self.path} are for {sample.size}")
+        if sample.size is None:
+            self._check_overhang(name, sample.detections, size)
         return sample.detections
