@@ -95,6 +95,10 @@ def test_where_a_list_starts_is_proven_or_asked():
     with pytest.raises(InputError, match="from 0 or from 1"):
         classes([result(1), result(2)], vocabulary="classes.txt")
     assert classes([result(1), result(2)], vocabulary="classes.txt@1") == ["gloves", "person"]
+    from_ultralytics = [result(number, "yard", file_name="yard.jpg") for number in (1, 2)]
+    assert classes(from_ultralytics, vocabulary="classes.txt") == ["gloves", "person"]
+    with pytest.raises(InputError, match="bbox"):
+        classes([result(1), result(4, bbox=[None] * 4)], vocabulary="classes.txt")
     with pytest.raises(InputError, match="unknown class 4"):
         classes([result(0), result(4)], vocabulary="classes.txt")
 

@@ -76,6 +76,7 @@ def test_the_command_gives_person_map_with_every_analysis(cli):
     assert scores["person"] == {"mean": 0.25, "ap": {"reading": 0, "smoking": 0.5}}
     assert [kind for kind, cost in scores["errors"].items() if cost["false"]] == ["wrong verb"]
     assert "default" not in scores
+    assert scores["notes"] == ["No prediction has these labelled verbs, which score 0: reading."]
     assert "person mAP  mean  25.00" in cli("evaluate", "people.json", "p.jsonl", *analyses).out
 
 

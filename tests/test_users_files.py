@@ -228,6 +228,17 @@ def test_gzipped_labels_and_sizes_under_other_names(cli):
     assert "has none of the images" in cli("inspect", "labels.json.gz", "--sizes", "sizes.json", status=1).err
 
 
+def test_a_word_is_not_mistaken_for_an_archives_signature(cli):
+    write("labels.json", '{"images": [{"file": "'.rjust(256) + 'mustard.jpg"}]}')
+    assert inspected(cli, "labels.json")["format"] == "simple"
+
+
+def test_a_blank_class_is_a_fault_of_its_own_image(cli):
+    write("labels.json", {"images": [ride("a.jpg"), ride("b.jpg", rider=" ")]})
+    (fault,) = inspected(cli, "labels.json", status=1)["faults"]
+    assert (fault["image"], fault["field"]) == ("b.jpg", "boxes[0].class")
+
+
 def test_odgt(cli):
     boxes = [{"tag": "person", "box": [100, 20, 70, 150]}, {"tag": "horse", "box": [70, 90, 160, 130]}]
     links = [{"subject_id": 0, "object_id": 1, "interaction": "ride"}]

@@ -44,10 +44,10 @@ class ClassList:
             f"if it is {self.counted_from(1).get(number)!r}, give {self.source}@1. Ultralytics' JSON counts from 1"
         )
 
-# %% ../../nbs/07_data/02_class_lists.ipynb #f5174fbd
+# %% ../../nbs/07_data/02_class_lists.ipynb #a57765d7
 NUMBERINGS = {
     "coco91": "COCO's own ids: person is 1, up to 90",
-    "coco80": "its 80 classes from 0: person is 0",
+    "coco80": "its 80 classes from 0: person is 0. With coco80@1 they count from 1, as in Ultralytics' JSON",
     "hico80": "the same in alphabetical order: person is 49",
 }
 
@@ -71,15 +71,19 @@ def _text_list(path: Path, text: str) -> ClassList:
     numbered = {int(match[1]): match[2] for match in matches if match}
     return _numbered_list(path, numbered) if len(numbered) == len(lines) else ClassList(str(path), tuple(lines))
 
-# %% ../../nbs/07_data/02_class_lists.ipynb #24ddb8ea
+# %% ../../nbs/07_data/02_class_lists.ipynb #72b43129
+class _Dataset(msgspec.Struct):
+    names: list[str] | dict[int, str]
+
+
 def _yaml_list(path: Path, text: str) -> ClassList:
     "The `names` of an Ultralytics dataset. Their keys count from 0 even where the results count from 1."
     import yaml  # type: ignore[import-untyped]
 
     try:
         content = yaml.load(text, yaml.BaseLoader)  # which makes only strings, lists and mappings
-        names = msgspec.convert(content["names"], list[str] | dict[int, str], strict=False)
-    except (yaml.YAMLError, msgspec.ValidationError, KeyError, TypeError, RecursionError) as error:
+        names = msgspec.convert(content, _Dataset, strict=False).names
+    except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
         raise InputError(f"{path}: not YAML with a list of `names` ({error})") from None
     if isinstance(names, list):
         return ClassList(str(path), tuple(names))

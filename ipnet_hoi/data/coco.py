@@ -178,12 +178,20 @@ def _proven_names(results: Sequence[CocoBox], used: Collection[int]) -> dict[int
         return coco
     return None
 
-# %% ../../nbs/07_data/04_coco.ipynb #66a861d4
+# %% ../../nbs/07_data/04_coco.ipynb #401f91ff
+def _is_from_ultralytics(result: CocoBox) -> bool:
+    if result.file_name is None or coco_id(result.file_name) is not None:
+        return False
+    return _number(Path(result.file_name).stem) == result.image_id
+
+# %% ../../nbs/07_data/04_coco.ipynb #e79b5cee
 _PERSON_IN_HICO_ORDER = 49
 
 
-def _given_names(reading: Reading, counts: Counter[int]) -> dict[int, str] | None:
-    "The name of each number according to the user, for a file that has the numbers in `counts`."
+def _given_names(reading: Reading, results: Sequence[CocoBox], counts: Counter[int]) -> dict[int, str] | None:
+    "The name of each number according to the user, for `results` that have the numbers in `counts`."
+    if reading.class_list and 0 not in counts and all(map(_is_from_ultralytics, results)):
+        return reading.class_list.counted_from(1)
     if reading.class_list:
         return reading.class_list.numbering_of(counts, reading.path)
     vocabulary = reading.vocabulary
@@ -193,12 +201,12 @@ def _given_names(reading: Reading, counts: Counter[int]) -> dict[int, str] | Non
         return None  # HICO-DET's objects go by two numberings, and this does not look like the vocabulary's
     return by_number(vocabulary.object_numbers, vocabulary.objects)
 
-# %% ../../nbs/07_data/04_coco.ipynb #5dba4f12
+# %% ../../nbs/07_data/04_coco.ipynb #b53940a4
 def _result_classes(reading: Reading, results: Sequence[CocoBox]) -> dict[int | str, str]:
     "The name of each `category_id` that `results` may have."
     all_counts = Counter(result.category_id for result in results)
     counts = Counter({key: count for key, count in all_counts.items() if isinstance(key, int)})
-    numbered = (_given_names(reading, counts) or _proven_names(results, counts)) if counts else {}
+    numbered = (_given_names(reading, results, counts) or _proven_names(results, counts)) if counts else {}
     if numbered is None:
         choices = "".join(f"\n  {name}  {meaning}" for name, meaning in NUMBERINGS.items())
         reading.file_error(
@@ -211,10 +219,12 @@ def _result_classes(reading: Reading, results: Sequence[CocoBox]) -> dict[int | 
     coco_spelling = {name: name for name in named_numbering("coco91").names}
     return names | {key: coco_spelling.get(name_key(key), key) for key in all_counts if isinstance(key, str)}
 
-# %% ../../nbs/07_data/04_coco.ipynb #1ecdd192
+# %% ../../nbs/07_data/04_coco.ipynb #03746ab3
 def read_coco_results(reading: Reading, content: bytes) -> Labels:
     "A results file. An image is named by its `file_name`, or else by its `image_id`: a COCO id, a name or a stem."
     results = parse_entries(reading, content, CocoBox, "image_id")
+    if reading.class_list and not reading.class_list.numbers:
+        reading.raise_errors()  # a result that could not be parsed may be the one that shows where the count starts
     if results and not any(_corners(result) for result in results):
         raise InputError(f"{reading.path}: has no bbox in any result. Masks are not read; save the boxes too")
     file_names = {result.image_id: result.file_name for result in results if result.file_name}

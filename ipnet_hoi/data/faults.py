@@ -65,7 +65,7 @@ def _tell_warnings(faults: Sequence[Fault]) -> None:
     if untold := sum(map(len, groups[_KINDS_TOLD:])):
         warn(f"{faults[0].file}: {untold:,} more warnings, which `ipnet-hoi inspect` lists")
 
-# %% ../../nbs/07_data/03_faults.ipynb #6c46f136
+# %% ../../nbs/07_data/03_faults.ipynb #ebfb54ff
 MAX_SIDE = 10_000_000  # pixels, for sizes and coordinates
 Size: TypeAlias = tuple[int, int]
 UNIT_SIZE = (1, 1)  # of an image whose boxes are still fractions of it
@@ -122,15 +122,19 @@ class Reading:
     def file_warning(self, problem: str) -> None:
         self.warn("", "", problem)
 
-    def finish(self) -> None:
-        "Raise the errors, unless they are to be skipped, and issue the warnings."
+    def raise_errors(self) -> None:
+        "Raise the errors of the whole file, or else the first of the others, unless those are to be skipped."
         errors = [fault for fault in self.faults if fault.is_error]
         if of_file := [fault for fault in errors if not fault.field]:
             raise InputError("\n".join(map(str, of_file)))
         if errors and not self.skip_bad:
             more = f" (and {len(errors) - 1:,} more, which `ipnet-hoi inspect` lists)" if errors[1:] else ""
             raise InputError(f"{errors[0]}{more}. --skip-bad leaves out what has errors")
-        if errors:
+
+    def finish(self) -> None:
+        "Raise the errors or say that they were skipped, and issue the warnings."
+        self.raise_errors()
+        if errors := [fault for fault in self.faults if fault.is_error]:
             warn(f"skipped {len(errors):,} with errors; the first is {errors[0]}")
         _tell_warnings([fault for fault in self.faults if not fault.is_error])
 

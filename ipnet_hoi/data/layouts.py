@@ -45,15 +45,15 @@ _WHAT_IS_READ = (
 def _not_read(path: Path, what: str) -> InputError:
     return InputError(f"{path}: is {what}.\n{_WHAT_IS_READ}")
 
-# %% ../../nbs/07_data/18_layouts.ipynb #a58343e1
+# %% ../../nbs/07_data/18_layouts.ipynb #0fe6fd3c
 _BY_SIGNATURE = {
     rb"\xff\xfe|\xfe\xff": "text in UTF-16, as PowerShell's > writes it. Save it as UTF-8",
-    rb"\xff\xd8\xff|\x89PNG|GIF8|II\*\x00|MM\x00\*|RIFF|....ftyp|\x1aE\xdf\xa3": "an image or a video",
+    rb"\xff\xd8\xff|\x89PNG|GIF8|II\*\x00|MM\x00\*|RIFF|\x00...ftyp|\x1aE\xdf\xa3": "an image or a video",
     rb"PK\x03\x04.{26}[^/]*/data\.pkl|\x80\x02\x8a\nl\xfc": "a file of PyTorch's, such as a checkpoint",
-    rb'........\{"[^"]*":\{"(dtype|format)': "a model's weights",
+    rb'....\x00{4}\{"': "a model's weights",
     rb"PK\x03\x04.{26}(\[Content_Types|_rels/|docProps/|xl/|mimetype)|\xd0\xcf\x11\xe0": "a spreadsheet or a document",
     rb"\x93NUMPY|PK\x03\x04.{26}\w+\.npy": "a file of NumPy arrays",
-    rb"PK\x03\x04|.{257}ustar|7z\xbc\xaf|Rar!|BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd": "an archive. Unpack it first",
+    rb"PK\x03\x04|.{257}ustar *\x00|7z\xbc\xaf|Rar!|BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd": "an archive. Unpack it first",
     rb"MATLAB 7\.3": "in MATLAB's format 7.3. Save it with -v7",
     rb"\x89HDF": "an HDF5 file",
     rb"PAR1|ARROW1": "a Parquet or Arrow table",
@@ -103,7 +103,7 @@ def _describe_text(path: Path, start: bytes) -> str:
         return f"a table, such as CSV, that starts with {quoted}"
     return f"plain text that starts with {quoted}. If it lists classes, it goes with --vocabulary"
 
-# %% ../../nbs/07_data/18_layouts.ipynb #ce043961
+# %% ../../nbs/07_data/18_layouts.ipynb #680270a5
 _LIST_LAYOUTS = {
     ("action_name",): "vcoco",
     ("hoi_annotation",): "ppdm",
@@ -116,6 +116,7 @@ _OBJECT_LAYOUTS = {
     ("correspondence",): "hico-pairs",
     ("classes", "annotations"): "vcoco-pairs",
     ("categories",): "coco",
+    ("images", "annotations"): "coco",
     ("images",): "simple",
     ("data", "annotations"): "label-studio",
     ("preds",): "ppdm-results",

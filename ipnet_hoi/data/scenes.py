@@ -16,7 +16,7 @@ from ..core.boxes import Floats
 from ..core.records import Detections, Labels, Sample
 from ..core.vocabulary import Action, Vocabulary
 
-# %% ../../nbs/07_data/01_scenes.ipynb #9747397c
+# %% ../../nbs/07_data/01_scenes.ipynb #d04b7c19
 SCENE_VOCABULARY = Vocabulary(
     objects=("person", "ball", "crate"),
     actions=(Action("hold"), Action("lift"), Action("kick"), Action("wave", takes_object=False)),
@@ -24,9 +24,10 @@ SCENE_VOCABULARY = Vocabulary(
 )
 SCENE_SIZE = (256, 192)
 _HOLD, _LIFT, _KICK, _WAVE = range(4)
-_ARM, _LEG = "#ff8c1a", "#1f4fff"
+_ARM = "#ff8c1a"
+_LEG = "#1f4fff"
 
-# %% ../../nbs/07_data/01_scenes.ipynb #ca11f5f7
+# %% ../../nbs/07_data/01_scenes.ipynb #b98f01c6
 @dataclass(frozen=True)
 class _Figure:
     centre: Floats
@@ -44,23 +45,30 @@ class _Figure:
         return x, y
 
     def box(self, forward: float, down: float, half_width: float, half_height: float) -> list[float]:
-        (x, y), w, h = self.at(forward, down), half_width * self.height, half_height * self.height
-        return [x - w, y - h, x + w, y + h]
+        x, y = self.at(forward, down)
+        reach_x = half_width * self.height
+        reach_y = half_height * self.height
+        return [x - reach_x, y - reach_y, x + reach_x, y + reach_y]
 
-# %% ../../nbs/07_data/01_scenes.ipynb #7f8a7f14
+# %% ../../nbs/07_data/01_scenes.ipynb #2105664f
 def _random_figure(rng: np.random.Generator, left: float, right: float) -> _Figure:
     place = int(rng.integers(3))
     offset = np.array({_HOLD: (0.55, -0.1), _LIFT: (0.35, -0.72), _KICK: (0.58, 0.36)}[place])
-    height, facing = rng.uniform(72, 96), int(rng.choice([-1, 1]))
+    height = rng.uniform(72, 96)
+    facing = int(rng.choice([-1, 1]))
     x = rng.uniform(left + 0.55 * height, right - 0.55 * height) - facing * 0.22 * height
     y = rng.uniform(0.92 * height, SCENE_SIZE[1] - 0.56 * height)
-    touches, waves, thing = rng.random() < 0.7, rng.random() < 0.4, str(rng.choice(["ball", "crate"]))
+    touches = rng.random() < 0.7
+    waves = rng.random() < 0.4
+    thing = str(rng.choice(["ball", "crate"]))
     return _Figure(np.array([x, y]), height, facing, place, touches, waves, thing, offset + rng.uniform(-0.05, 0.05, 2))
 
-# %% ../../nbs/07_data/01_scenes.ipynb #52d89989
+# %% ../../nbs/07_data/01_scenes.ipynb #fd770452
 def _paint(canvas: ImageDraw.ImageDraw, figure: _Figure, rng: np.random.Generator) -> list[list[float]]:
     "Draw `figure` and its object, and return their boxes."
-    at, target, width = figure.at, figure.at(*figure.offset), round(figure.height / 13)
+    at = figure.at
+    target = at(*figure.offset)
+    width = round(figure.height / 13)
     hand = target if figure.touches and figure.place != _KICK else at(0.12, 0.05)
     foot = target if figure.touches and figure.place == _KICK else at(0.12, 0.5)
     canvas.line([at(-0.12, 0.5), at(0, 0.12), foot], _LEG, width)
@@ -74,7 +82,7 @@ def _paint(canvas: ImageDraw.ImageDraw, figure: _Figure, rng: np.random.Generato
     shape(thing, str(rng.choice(["#c0203a", "#12803a", "#7a2fb0"])))
     return [figure.box(0, 0, 0.3, 0.5), thing]
 
-# %% ../../nbs/07_data/01_scenes.ipynb #172a6e80
+# %% ../../nbs/07_data/01_scenes.ipynb #3a1bb789
 def make_scene(seed: int) -> Sample:
     "One or two figures with their labels; the same for the same `seed`."
     rng = np.random.default_rng(seed)
@@ -82,9 +90,11 @@ def make_scene(seed: int) -> Sample:
     image = backdrop.resize(SCENE_SIZE, Image.Resampling.BILINEAR)
     edges = np.linspace(0, SCENE_SIZE[0], 2 if rng.random() < 0.25 else 3)
     boxes: list[list[float]] = []
-    names, links = [], []
+    names = []
+    links = []
     for left, right in pairwise(edges):
-        figure, row = _random_figure(rng, left, right), len(boxes)
+        figure = _random_figure(rng, left, right)
+        row = len(boxes)
         boxes += _paint(ImageDraw.Draw(image), figure, rng)
         names += ["person", figure.thing]
         actions = [_HOLD, _LIFT] if figure.place == _LIFT else [figure.place]

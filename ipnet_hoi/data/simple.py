@@ -69,18 +69,18 @@ class SimpleFile(Struct, forbid_unknown_fields=True):
     labelled_by: str = ""  # the model, for model-labelled files
     pairs_only: bool = False
 
-# %% ../../nbs/07_data/10_simple.ipynb #aae322c4
-def spelt_vocabulary(objects: Iterable[str], actions: Iterable[Action], source: object) -> Vocabulary:
-    "The vocabulary of labels that use these names, any of them many times and in several spellings."
-    things = {name_key(name): name.strip() for name in reversed(list(objects))} | {"person": "person"}
+# %% ../../nbs/07_data/10_simple.ipynb #4578671d
+def spelt_vocabulary(objects: Iterable[str], actions: Iterable[Action]) -> Vocabulary:
+    "The vocabulary of labels that use these names, any of them many times and in several spellings. Blanks are none."
+    things = {"person": "person"}
+    for name in filter(name_key, objects):
+        things.setdefault(name_key(name), name.strip())
     verbs: dict[str, Action] = {}
     for action in actions:
-        first = verbs.setdefault(name_key(action.name), replace(action, verb=action.verb.strip()))
-        verbs[name_key(action.name)] = replace(first, takes_object=first.takes_object or action.takes_object)
-    try:
-        return Vocabulary(tuple(things[key] for key in sorted(things)), tuple(verbs[key] for key in sorted(verbs)))
-    except InputError:
-        raise InputError(f"{source}: a class or a verb has an empty name") from None
+        if name_key(action.verb):
+            first = verbs.setdefault(name_key(action.name), replace(action, verb=action.verb.strip()))
+            verbs[name_key(action.name)] = replace(first, takes_object=first.takes_object or action.takes_object)
+    return Vocabulary(tuple(things[key] for key in sorted(things)), tuple(verbs[key] for key in sorted(verbs)))
 
 # %% ../../nbs/07_data/10_simple.ipynb #cc7c4e18
 def _declared(file: SimpleFile, source: Path) -> Vocabulary | None:
@@ -134,7 +134,7 @@ def _draft(reading: Reading, image: SimpleImage, objects: Mapping[str, int], act
     _add_links(reading, draft, image, actions)
     return draft
 
-# %% ../../nbs/07_data/10_simple.ipynb #8b23228f
+# %% ../../nbs/07_data/10_simple.ipynb #eada8e71
 def simple_labels(reading: Reading, images: Sequence[SimpleImage], vocabulary: Vocabulary | None) -> Labels:
     "The checked labels of `images`, in `vocabulary` or else in the one that they spell out."
     if vocabulary is None:
@@ -142,7 +142,7 @@ def simple_labels(reading: Reading, images: Sequence[SimpleImage], vocabulary: V
         verbs = dict.fromkeys(
             Action(link.verb, link.role, link.object is not None or bool(link.role)) for link in links
         )
-        vocabulary = spelt_vocabulary((box.label for image in images for box in image.boxes), verbs, reading.path)
+        vocabulary = spelt_vocabulary((box.label for image in images for box in image.boxes), verbs)
     objects, actions = name_tables(vocabulary)
     drafts = [_draft(reading, image, objects, actions) for image in images]
     return checked_labels(reading, vocabulary, drafts, "boxes", "interactions")

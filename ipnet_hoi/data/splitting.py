@@ -12,17 +12,17 @@ from dataclasses import replace
 from ..core.files import InputError
 from ..core.records import Labels
 
-# %% ../../nbs/07_data/21_splitting.ipynb #c2f63c4c
+# %% ../../nbs/07_data/21_splitting.ipynb #920ccf29
 def split_labels(labels: Labels, fraction: float = 0.2, seed: int = 0) -> tuple[Labels, Labels]:
     "Training labels, and validation labels with `fraction` of the images."
     count = round(len(labels) * fraction) if 0 < fraction < 1 else 0
     if not 0 < count < len(labels):
         raise InputError(f"{labels.source}: {fraction} of its {len(labels):,} images cannot be held out")
-    names = sorted(
-        (sample.name for sample in labels.samples), key=lambda name: hashlib.sha256(f"{seed} {name}".encode()).digest()
-    )
-    held = set(names[:count])
-    training, validation = (
-        [sample for sample in labels.samples if (sample.name in held) == side] for side in (False, True)
-    )
+
+    def digest(name: str) -> bytes:
+        return hashlib.sha256(f"{seed} {name}".encode()).digest()
+
+    held_out = set(sorted((sample.name for sample in labels.samples), key=digest)[:count])
+    training = [sample for sample in labels.samples if sample.name not in held_out]
+    validation = [sample for sample in labels.samples if sample.name in held_out]
     return replace(labels, samples=training), replace(labels, samples=validation)

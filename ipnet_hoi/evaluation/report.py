@@ -6,7 +6,7 @@
 __all__ = ['percent', 'format_table', 'Report', 'evaluate', 'sloppy_predictions', 'class_table', 'ap_by_verb', 'report_json',
            'Evaluator']
 
-# %% ../../nbs/08_evaluation/06_report.ipynb #9838f492
+# %% ../../nbs/08_evaluation/06_report.ipynb #5388cb2d
 import math
 import re
 from collections import defaultdict
@@ -27,7 +27,12 @@ from ..data.predictions import Predictions, align, check_predictions, in_order, 
 from .hico import score_pairs, scored_classes
 from .matching import Result, Truth, flatten
 from .person import has_one_person_each, has_only_actions, score_people, with_labelled_verbs
-from .shortfalls import NEXT_TO_NOTHING, cause_of_nothing, images_without_predictions
+from ipnet_hoi.evaluation.shortfalls import (
+    NEXT_TO_NOTHING,
+    cause_of_nothing,
+    images_without_predictions,
+    verbs_without_predictions,
+)
 from .vcoco import score_roles
 
 # %% ../../nbs/08_evaluation/06_report.ipynb #f4da3556
@@ -57,7 +62,7 @@ _TITLES = {
     "known_object": "Known-Object",
 }
 
-# %% ../../nbs/08_evaluation/06_report.ipynb #647ba9dd
+# %% ../../nbs/08_evaluation/06_report.ipynb #599def44
 @dataclass(frozen=True, eq=False, repr=False)
 class Report:
     "The results of some predictions on some labels."
@@ -90,10 +95,14 @@ class Report:
         if "known_object" in self.results and any(sample.tags is None for sample in self.labels.samples):
             official = "; give anno.mat for the official figure" if self.labels.vocabulary.name == "hico" else ""
             notes.append(f"Known-Object goes by the visible pairs{official}.")
-        if len(self.predictions) and (uncovered := images_without_predictions(self.predictions)):
-            notes.append(uncovered)
-        if not self.mean_ap >= NEXT_TO_NOTHING and (cause := cause_of_nothing(self.predictions, self.truth, self.main)):
-            notes.append(cause)
+        shortfalls = []
+        if len(self.predictions):
+            shortfalls.append(images_without_predictions(self.predictions))
+        if len(self.predictions) and "person" in self.results:
+            shortfalls.append(verbs_without_predictions(self.predictions, self.truth))
+        if math.isnan(self.mean_ap) or self.mean_ap < NEXT_TO_NOTHING:
+            shortfalls.append(cause_of_nothing(self.predictions, self.truth, self.main))
+        notes += filter(None, shortfalls)
         return notes
 
     def summary(self, intervals: Mapping[str, Mapping[str, tuple[float, float]]] | None = None) -> str:
