@@ -185,13 +185,13 @@ def train_box_head(
     head.background.copy_(torch.tensor(np.stack([vectors[name] for name in background])))
     return _fit(head, examples, vectors, steps, 4e-3, bfloat16, seed)
 
-# %% ../../nbs/06_open/24_box_training.ipynb #91158363
+# %% ../../nbs/06_open/24_box_training.ipynb #7472c15b
 def teach_box_head(
     head: BoxHead,
     examples: Sequence[BoxExample],
     vectors: Mapping[str, Floats],
     steps: int = 40,
-    learning_rate: float = 2e-4,
+    learning_rate: float = 5e-5,
     bfloat16: bool = False,
     seed: int = 0,
 ) -> BoxHead:

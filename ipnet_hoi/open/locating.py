@@ -34,8 +34,8 @@ def best_boxes(maps: BoxMaps) -> tuple[Tensor, Tensor]:
         logits.append(torch.stack([heat.take(peak), quality.take(peak)]))
     return torch.stack(boxes).clamp(0, 1), torch.stack(logits)
 
-# %% ../../nbs/06_open/22_locating.ipynb #79829261
-MIN_CONFIDENCE = 0.1
+# %% ../../nbs/06_open/22_locating.ipynb #cf9280d0
+MIN_CONFIDENCE = 0.2
 
 
 class Located(NamedTuple):
@@ -74,7 +74,10 @@ def close_ups(boxes: Floats, windows: Floats, image_size: tuple[int, int]) -> Fl
     squares = np.tile(centres(boxes), 2) + lengths[:, None] * [-0.5, -0.5, 0.5, 0.5]
     return squares.clip(0, np.tile(image_size, 2))
 
-# %% ../../nbs/06_open/22_locating.ipynb #3fe57f5d
+# %% ../../nbs/06_open/22_locating.ipynb #94c08064
+_WORTH_A_LOOK = 0.05  # a faint first guess often becomes a sure one
+
+
 def look_closer(
     head: BoxHead,
     encode: PatchEncoder,
@@ -86,7 +89,7 @@ def look_closer(
     most: int = 4,
 ) -> Located:
     "`first`, with the `most` likeliest of its small boxes located again in close-ups."
-    rows = np.flatnonzero(is_small(first.boxes, windows) & (first.confidences >= MIN_CONFIDENCE / 2))
+    rows = np.flatnonzero(is_small(first.boxes, windows) & (first.confidences >= _WORTH_A_LOOK))
     rows = rows[np.argsort(-first.confidences[rows], kind="stable")][:most]
     if not len(rows):
         return first
