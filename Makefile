@@ -29,6 +29,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check --isolated --select F ipnet_hoi
 	$(BIN)/mypy ipnet_hoi
+	$(BIN)/lint-imports --no-cache
 
 test-gpu: $(READY)
 	$(BIN)/python -m pytest --quiet tests/test_gpu.py

@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from bench.inputs import crowd
 from bench.timing import Row, seconds
 from ipnet_hoi import train, with_images
 from ipnet_hoi.data.scenes import make_scenes
-from ipnet_hoi.ipnet.model import IPNet
+from ipnet_hoi.model import build_model, for_inference
 from ipnet_hoi.perception.devices import Placement
 from ipnet_hoi.training.recipes import RECIPES
 
@@ -27,16 +26,14 @@ def rows(folder, device="cuda", recipe=RECIPES["paper"], images=580, batch=32, c
     ]
     labels = with_images(replace(scenes, samples=samples), folder)
 
-    model = IPNet(labels.vocabulary, recipe.model).frozen(Placement.of(device))
-    if compile:
-        model.speed_up(training=False)
+    model = for_inference(build_model(recipe.model, labels.vocabulary), Placement.of(device), compile)
     crowded = replace(labels.samples[0], detections=crowd(np.random.default_rng(0), 3, 7))
-    pixels = model.encode(crowded)["pixels"][None]
+    pixels = model.transform(crowded)["pixels"][None]
     for count in [1, batch]:
 
-        @torch.no_grad()
         def predict(count=count):
-            model.read(model({"pixels": pixels.to(device).expand(count, -1, -1, -1).contiguous()}), [crowded] * count)
+            outputs = model.forward({"pixels": pixels.to(device).expand(count, -1, -1, -1).contiguous()})
+            model.postprocessor(outputs, [crowded] * count)
 
         yield Row(f"batch of {count}, per image, with grouping", 1000 * seconds(predict, 10, 3) / count, unit="ms")
 

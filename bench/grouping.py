@@ -13,6 +13,7 @@ from ipnet_hoi import evaluate, load_model, read_labels
 from ipnet_hoi.evaluation.intervals import interval_around, resampled_means
 from ipnet_hoi.ipnet.grouping import GROUPINGS, group
 from ipnet_hoi.ipnet.thresholds import class_prior, threshold_table
+from ipnet_hoi.model import for_inference
 from ipnet_hoi.perception.cache import FeatureCache
 from ipnet_hoi.perception.detectors import load_detector
 from ipnet_hoi.perception.devices import Placement
@@ -20,9 +21,11 @@ from ipnet_hoi.perception.devices import Placement
 
 def scorer(name, labels, cache):
     "Runs the network once, and returns a function from a grouping and point thresholds to their result."
-    model = load_model(name).frozen(Placement.of())
-    model.cache, prior = cache, class_prior(model.counts)
-    points = [model.points(model.infer([sample]), [sample])[0] for sample in labels.samples]
+    model = for_inference(load_model(name), Placement.of())
+    prior = class_prior(model.counts)
+    features = model.family.features(model.spec, model.placement)
+    samples = [features(sample, cache) for sample in labels.samples]
+    points = [model.postprocessor.points(model.infer([sample]), [sample])[0] for sample in samples]
     totals = model.counts.sum(axis=1)[model.vocabulary.takes_object]
 
     def score(grouping=model.config.grouping, thresholds=model.config.point_thresholds):

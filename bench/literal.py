@@ -59,8 +59,8 @@ def heatmaps(rows, actions, cells, sigma=3.5):
     y, x = np.ogrid[:cells, :cells]
     for action, column, row, *_ in rows:
         near = (abs(x - column) <= radius) & (abs(y - row) <= radius)
-        hill = np.exp(-((x - column) ** 2 + (y - row) ** 2) / (2 * sigma**2)) * near
-        heat[int(action)] = np.maximum(heat[int(action)], hill)
+        gaussian = np.exp(-((x - column) ** 2 + (y - row) ** 2) / (2 * sigma**2)) * near
+        heat[int(action)] = np.maximum(heat[int(action)], gaussian)
     return heat
 
 
@@ -128,13 +128,16 @@ def vspgmn_logits(network, boxes, size, people, looks, words, poses, each=False)
         attention = F.leaky_relu(graph.attention(edges), 0.2).view(count, count - 1).softmax(dim=1)
         return (attention[..., None] * messages.view(count, count - 1, -1)).sum(dim=1)
 
-    visual, semantic, pose = network.visual[0], network.semantic, network.pose
+    visual = network.vsgats.visual[0]
+    semantic = network.vsgats.semantic
+    readout = network.vsgats.readout
+    pose = network.pmn
     e = apply(visual.edge.whole, looks[i], spatial[i, j], looks[j]).relu()
     f = apply(semantic.edge.whole, words[i], words[j]).relu()
     v = apply(visual.node, looks, heard(visual, e, looks[i] + e)).relu()
     w = apply(semantic.node, words, heard(semantic, f, words[i])).relu()
     h, o = j[people[j]], i[people[j]]
-    hidden = apply(network.readout.pair.whole, v[o], w[o], spatial[o, h], v[h], w[h]).relu()
+    hidden = apply(readout.pair.whole, v[o], w[o], spatial[o, h], v[h], w[h]).relu()
 
     sides, centres = boxes[:, 2:] - boxes[:, :2], (boxes[:, 2:] + boxes[:, :2]) / 2
     x = (poses[h, :, :2] - centres[o, None]) / torch.as_tensor(size, dtype=boxes.dtype)
@@ -142,4 +145,4 @@ def vspgmn_logits(network, boxes, size, people, looks, words, poses, each=False)
     x = _pose_layer(pose.relative[1], _pose_layer(pose.relative[0], x))
     y = _pose_layer(pose.convolution, pose.skeleton @ _pose_layer(pose.absolute, y))
     summary = _pose_layer(pose.summary, _pose_layer(pose.merge, torch.cat([x, y], dim=2)).flatten(1))
-    return torch.stack([h, o], dim=1), network.readout.paired.out(hidden) + pose.paired.out(summary)
+    return torch.stack([h, o], dim=1), readout.paired(hidden) + pose.paired(summary)

@@ -14,10 +14,11 @@ from ipnet_hoi.core.letterbox import Letterbox
 from ipnet_hoi.core.records import link
 from ipnet_hoi.ipnet.decoding import decode
 from ipnet_hoi.ipnet.grouping import GROUPINGS, group
-from ipnet_hoi.ipnet.points import draw_heatmaps, draw_vectors, framed_rows
-from ipnet_hoi.model import collate
+from ipnet_hoi.ipnet.targets import draw_heatmaps, draw_vectors, target_rows
+from ipnet_hoi.model import build_model, for_inference
+from ipnet_hoi.model.batches import collate
 from ipnet_hoi.perception.devices import Placement
-from ipnet_hoi.vspgmn.model import VSPGMN, VSPGMNConfig
+from ipnet_hoi.vspgmn.family import VSPGMNConfig
 
 SIZE = (512, 512)
 
@@ -26,7 +27,7 @@ def _grouping(rng, people, things):
     hico, frame = replace(load_vocabulary("hico"), classes=(), rare=()), Letterbox(SIZE, 512)
     found = crowd(rng, people, things, size=SIZE)
     truth = link(hico, found, rng.integers([0, 0, people], [people, 117, len(found)], (100, 3)))
-    rows = framed_rows(truth, frame)[None]
+    rows = target_rows(truth, frame)[None]
     heat = draw_heatmaps(rows, 117, 128) * torch.rand(1, 117, 1, 1) * 0.9 + torch.rand(1, 117, 128, 128) * 0.01
     vectors, plain = draw_vectors(rows, 128), (found.boxes.tolist(), found.scores.tolist(), found.is_person.tolist())
     baseline = seconds(lambda: literal.algorithm_1(literal.decode_per_class(heat[0], vectors[0]), *plain), 5)
@@ -39,13 +40,14 @@ def _grouping(rng, people, things):
 
 @torch.no_grad()
 def _graph(rng, people, things):
-    model = VSPGMN(load_vocabulary("hico"), VSPGMNConfig(text_encoder="")).eval()
+    model = build_model(VSPGMNConfig(text_encoder=""), load_vocabulary("hico"))
+    network = model.network.eval()
     found = crowd(rng, people, things, 1024, SIZE)
     boxes, looks, poses = (torch.tensor(x).float() for x in (found.boxes, found.features, found.poses))
-    words, is_person = model.words[model.vocabulary.object_ids(found.labels)], torch.tensor(found.is_person)
-    baseline = seconds(lambda: literal.vspgmn_logits(model.network, boxes, SIZE, is_person, looks, words, poses), 9)
-    model.frozen(Placement.of("cpu"))
-    ours = seconds(lambda: model(collate([model.nodes(found, np.array(SIZE))])), 30)
+    words, is_person = network.words[model.vocabulary.object_ids(found.labels)], torch.tensor(found.is_person)
+    baseline = seconds(lambda: literal.vspgmn_logits(network.body, boxes, SIZE, is_person, looks, words, poses), 9)
+    fast = for_inference(model, Placement.of("cpu"))
+    ours = seconds(lambda: fast.forward(collate([fast.transform.nodes(found, np.array(SIZE))])), 30)
     yield Row(f"VSP-GMN at the paper's sizes, {len(found)} detections", 1000 * ours, 1000 * baseline, "ms")
 
 

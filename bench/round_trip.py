@@ -12,7 +12,7 @@ from ipnet_hoi.core.letterbox import Letterbox
 from ipnet_hoi.ipnet.decoding import perfect_points
 from ipnet_hoi.ipnet.grouping import GROUPINGS, group
 from ipnet_hoi.ipnet.thresholds import threshold_table
-from ipnet_hoi.model import count_classes
+from ipnet_hoi.model.classes import count_classes
 
 
 def _boxed(found):

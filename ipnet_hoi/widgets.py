@@ -6,7 +6,7 @@
 __all__ = ['draw_labels', 'browse_labels', 'draw_grouping', 'grouping_playground', 'draw_error', 'browse_errors',
            'try_photograph']
 
-# %% ../nbs/12_widgets.ipynb #3345f0e4
+# %% ../nbs/12_widgets.ipynb #62175637
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -24,27 +24,29 @@ from .core.files import InputError
 from .core.images import ImageSource, open_image, sample_image
 from .core.records import Detections, Interactions, Labels, Sample
 from .core.vocabulary import Vocabulary
-from .drawing.points import show_heatmap
+from .drawing.points import show_heatmap, trace_points
+from .drawing.samples import backdrop
 from .drawing.triplets import draw_interactions, render
 from .evaluation.errors import worst_errors
 from .evaluation.report import Report
 from .ipnet.grouping import GROUPINGS, group
-from .ipnet.model import IPNet
 from .ipnet.points import Points
 from .ipnet.thresholds import threshold_table
-from .model import count_classes, unlabelled
-from .predictor import above
+from .model import HOIModel, unlabelled
+from .model.classes import no_counts
+from .predictor.reporting import above
 from .predictor.results import Found
 
-# %% ../nbs/12_widgets.ipynb #15f86fb4
+# %% ../nbs/12_widgets.ipynb #378c90be
 def _encoded(picture: Image.Image | Figure) -> bytes:
     content = io.BytesIO()
-    picture.savefig(content, format="jpeg") if isinstance(picture, Figure) else picture.save(
-        content, "JPEG", quality=90
-    )
+    if isinstance(picture, Figure):
+        picture.savefig(content, format="jpeg")
+    else:
+        picture.save(content, "JPEG", quality=90)
     return content.getvalue()
 
-# %% ../nbs/12_widgets.ipynb #b2135964
+# %% ../nbs/12_widgets.ipynb #361cf173
 def _explorer(draw: Callable[..., tuple[Image.Image | Figure, str]], **controls: Any) -> Any:
     "`controls` above the picture and caption that `draw` makes of their values."
     picture = ipywidgets.Image(format="jpeg", layout={"max_width": "760px", "width": "100%"})
@@ -53,9 +55,11 @@ def _explorer(draw: Callable[..., tuple[Image.Image | Figure, str]], **controls:
     def update(_: object = None) -> None:
         try:
             drawn, caption.value = draw(**{name: control.value for name, control in controls.items()})
-            picture.value, picture.layout.display = _encoded(drawn), None
+            picture.value = _encoded(drawn)
+            picture.layout.display = None
         except InputError as error:
-            caption.value, picture.layout.display = str(error), "none"
+            caption.value = str(error)
+            picture.layout.display = "none"
 
     for control in controls.values():
         control.observe(update, "value")
@@ -77,16 +81,7 @@ def _slider(name: str, value: float, low: float, high: float, step: float) -> An
         style={"description_width": "initial"},
     )
 
-# %% ../nbs/12_widgets.ipynb #e4f46e62
-def _backdrop(sample: Sample) -> Image.Image:
-    "The photograph, or a grey canvas where there is none."
-    if sample.image is not None:
-        return sample_image(sample)
-    return Image.new(
-        "RGB", sample.size or tuple(sample.detections.boxes[:, 2:].max(axis=0, initial=9).astype(int)), "grey"
-    )
-
-# %% ../nbs/12_widgets.ipynb #99c9fad8
+# %% ../nbs/12_widgets.ipynb #e4f3c288
 def draw_labels(labels: Labels, action: int, number: int) -> tuple[Image.Image, str]:
     "The labels of one of the images that have `action`, or of any if that is -1. `number` counts from 1."
     samples = [sample for sample in labels.samples if action < 0 or action in sample.links[:, 1]]
@@ -94,7 +89,7 @@ def draw_labels(labels: Labels, action: int, number: int) -> tuple[Image.Image, 
         raise InputError("no image has this verb")
     sample = samples[(number - 1) % len(samples)]
     caption = f"{(number - 1) % len(samples) + 1} of {len(samples):,}: {sample.name}"
-    return render(_backdrop(sample), labels.interactions(sample)), caption
+    return render(backdrop(sample), labels.interactions(sample)), caption
 
 # %% ../nbs/12_widgets.ipynb #ecf56c91
 def browse_labels(labels: Labels) -> Any:
@@ -103,7 +98,7 @@ def browse_labels(labels: Labels) -> Any:
     action, number = ipywidgets.Dropdown(options=verbs, description="verb"), ipywidgets.IntText(1, description="image")
     return _explorer(partial(draw_labels, labels), action=action, number=number)
 
-# %% ../nbs/12_widgets.ipynb #06118a49
+# %% ../nbs/12_widgets.ipynb #d4c8fd4c
 def draw_grouping(
     sample: Sample,
     heat: Tensor,
@@ -116,7 +111,8 @@ def draw_grouping(
     corner: float,
 ) -> tuple[Figure, str]:
     "The triplets that `points` make among the boxes of `sample`, over `heat`."
-    image, counts = sample_image(sample), count_classes(Labels(vocabulary, []))
+    image = sample_image(sample)
+    counts = no_counts(vocabulary)
     settings = replace(GROUPINGS[rule], human_threshold=person, object_threshold=thing, max_corner=corner)
     found = group(
         points, sample.given, image.size, vocabulary, settings, threshold_table(vocabulary, counts, point, point)
@@ -126,11 +122,11 @@ def draw_grouping(
     draw_interactions(show_heatmap(image, heat, figure.add_axes((0, 0, 1, 1))), found)
     return figure, f"points: {(points.scores > point).sum()}, triplets: {len(found)}"
 
-# %% ../nbs/12_widgets.ipynb #08433d58
-def grouping_playground(model: IPNet, image: ImageSource, detections: Detections) -> Any:
+# %% ../nbs/12_widgets.ipynb #4c1fd2b6
+def grouping_playground(model: HOIModel, image: ImageSource, detections: Detections) -> Any:
     "Sliders for the grouping of what `model` sees in `image`."
-    outputs = model.infer([sample := unlabelled(image, detections)])
-    heat, (points,) = outputs["logits"][0, -1].sigmoid().amax(dim=0), model.points(outputs, [sample])
+    sample = unlabelled(image, detections)
+    heat, points, _ = trace_points(model, sample)
     return _explorer(
         partial(draw_grouping, sample, heat, points, model.vocabulary),
         rule=ipywidgets.Dropdown(options=[("Algorithm 1", "paper"), ("best fit", "best-fit")], description="rule"),
@@ -140,7 +136,7 @@ def grouping_playground(model: IPNet, image: ImageSource, detections: Detections
         corner=_slider("d_τ", 80, 0, 300, 5),
     )
 
-# %% ../nbs/12_widgets.ipynb #39fd1a30
+# %% ../nbs/12_widgets.ipynb #53bec032
 def draw_error(
     labels: Labels, errors: Sequence[tuple[str, Sample, Interactions]], number: int
 ) -> tuple[Image.Image, str]:
@@ -148,7 +144,7 @@ def draw_error(
     if not errors:
         raise InputError("there is no false prediction")
     kind, sample, found = errors[number - 1]
-    left, right = (render(_backdrop(sample), triplets) for triplets in (found, labels.interactions(sample)))
+    left, right = (render(backdrop(sample), triplets) for triplets in (found, labels.interactions(sample)))
     both = Image.fromarray(
         np.hstack([np.array(left), np.full((left.height, 8, 3), 255, dtype=np.uint8), np.array(right)])
     )

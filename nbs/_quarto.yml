@@ -21,6 +21,6 @@ website:
       - section: Manual
         contents: manual/*.ipynb
       - section: Source
-        contents: "[0-9]*.ipynb"
+        contents: "[0-9]*"
 
 metadata-files: [nbdev.yml]

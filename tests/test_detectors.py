@@ -8,7 +8,8 @@ import transformers as hf
 from ipnet_hoi import load_model
 from ipnet_hoi.data.scenes import example_scene, make_scenes
 from ipnet_hoi.data.simple import save_scenes
-from ipnet_hoi.perception.detectors import load_detector, toy_detector
+from ipnet_hoi.examples import toy_detector
+from ipnet_hoi.perception.detectors import load_detector
 from ipnet_hoi.perception.devices import Placement
 
 NAMES = {"id2label": {0: "person", 1: "motorbike", 2: "cat"}}

@@ -10,7 +10,7 @@ from bench import literal
 from ipnet_hoi.core.boxes import as_boxes, centres, iou, representatives, sides
 from ipnet_hoi.core.letterbox import Letterbox
 from ipnet_hoi.ipnet.losses import focal_loss
-from ipnet_hoi.ipnet.points import draw_heatmaps
+from ipnet_hoi.ipnet.targets import draw_heatmaps
 from ipnet_hoi.perception.devices import bucket
 
 some_boxes = st.lists(boxes(), min_size=1, max_size=8).map(as_boxes)

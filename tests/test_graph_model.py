@@ -14,10 +14,11 @@ from bench import literal
 from bench.inputs import crowd
 from ipnet_hoi import Detections, InputError, load_vocabulary
 from ipnet_hoi.core.records import Sample
-from ipnet_hoi.model import collate
+from ipnet_hoi.examples import TINY_GRAPH
+from ipnet_hoi.model import build_model
+from ipnet_hoi.model.batches import collate
 from ipnet_hoi.model.perturbation import BoxNoise
-from ipnet_hoi.vspgmn.model import TINY_GRAPH, VSPGMN
-from ipnet_hoi.vspgmn.network import VSPGMNConfig
+from ipnet_hoi.vspgmn.family import VSPGMNConfig
 
 VCOCO, SIZE = load_vocabulary("vcoco"), (640, 480)
 PAPER = VSPGMNConfig("", 12, "", word_width=6, width=12, readout_width=10, pose_widths=(8, 10))
@@ -30,9 +31,10 @@ def sample_of(found, links=()):
 
 def model_of(config, seed=0):
     torch.manual_seed(seed)
-    model = VSPGMN(VCOCO, config)
-    model(collate([model.encode(sample_of(crowd(np.random.default_rng(0), 3, 3, 12)))]))  # statistics for the norms
-    return model.eval()
+    model = build_model(config, VCOCO)
+    model.network(model.inputs([sample_of(crowd(np.random.default_rng(0), 3, 3, 12))]))  # statistics for the norms
+    model.network.eval()
+    return model
 
 
 def by_row(outputs, image=0, order=None):
@@ -48,8 +50,8 @@ def by_row(outputs, image=0, order=None):
 def test_the_batched_model_equals_a_loop_over_edges(seed, people, things):
     model, found = model_of(PAPER, seed), crowd(np.random.default_rng(seed), people, things, 12)
     boxes, looks, poses = (torch.tensor(x).float() for x in (found.boxes, found.features, found.poses))
-    words, is_person = 3 * model.words[VCOCO.object_ids(found.labels)], torch.tensor(found.is_person)
-    pairs, wanted = literal.vspgmn_logits(model.network, boxes, SIZE, is_person, looks, words, poses, each=True)
+    words, is_person = 3 * model.network.words[VCOCO.object_ids(found.labels)], torch.tensor(found.is_person)
+    pairs, wanted = literal.vspgmn_logits(model.network.body, boxes, SIZE, is_person, looks, words, poses, each=True)
     outputs = model.infer([sample_of(found)])
     assert outputs["rows"][: len(pairs), 1:].tolist() == pairs.tolist()
     torch.testing.assert_close(outputs["logits"][: len(pairs)], wanted, atol=1e-4, rtol=1e-4)
@@ -71,23 +73,32 @@ def test_node_order_and_padding_do_not_matter(config, seed, people, things):
 @pytest.mark.parametrize("bfloat16", [False, True])
 @pytest.mark.parametrize(("people", "things"), [(0, 0), (0, 2), (1, 0), (1, 1), (2, 2)])
 def test_odd_batches_have_finite_gradients(config, bfloat16, people, things):
-    model, found = model_of(config).train(), crowd(np.random.default_rng(1), people, things, 12)
-    found.boxes[-1:, 2:], model.in_bfloat16 = found.boxes[-1:, :2], bfloat16  # a box without area
+    model = model_of(config)
+    network = model.network.train()
+    found = crowd(np.random.default_rng(1), people, things, 12)
+    found.boxes[-1:, 2:] = found.boxes[-1:, :2]  # a box without area
     for seed, variation in enumerate([None, *[BoxNoise()] * 5]):
-        inputs, targets = (collate([part]) for part in model.example(sample_of(found), variation, seed))
-        (loss := model.loss(model(inputs), targets)).backward()
-        assert loss.isfinite() and all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
+        inputs, targets = (collate([part]) for part in model.transform.example(sample_of(found), variation, seed))
+        with torch.autocast("cpu", enabled=bfloat16):
+            outputs = network(inputs)
+        loss = model.loss(outputs, targets)
+        loss.backward()
+        assert loss.isfinite() and all(p.grad.isfinite().all() for p in network.parameters() if p.grad is not None)
 
 
-@pytest.mark.parametrize(("progress", "learning", "resting"), [(0.2, "readout", "pose"), (0.7, "pose", "readout")])
+@pytest.mark.parametrize(
+    ("progress", "learning", "resting"), [(0.2, "vsgats.readout", "pmn"), (0.7, "pmn", "vsgats.readout")]
+)
 def test_the_papers_two_stages(progress, learning, resting):
     model = model_of(replace(PAPER, staged=True))
-    model.set_progress(progress)
-    example = model.example(sample_of(crowd(np.random.default_rng(0), 2, 2, 12), [[0, 0, 2]]), None, 0)
+    model.network.train()
+    model.family.set_stage(model, progress)
+    assert model.network.body.vsgats.training == (progress < 0.5)
+    example = model.transform.example(sample_of(crowd(np.random.default_rng(0), 2, 2, 12), [[0, 0, 2]]), None, 0)
     inputs, targets = (collate([part]) for part in example)
-    model.loss(model.train()(inputs), targets).backward()
-    assert getattr(model.network, learning).paired.out.weight.grad.any()
-    assert getattr(model.network, resting).paired.out.weight.grad is None
+    model.loss(model.network(inputs), targets).backward()
+    assert model.network.get_parameter(f"body.{learning}.paired.weight").grad.any()
+    assert model.network.get_parameter(f"body.{resting}.paired.weight").grad is None
 
 
 def test_too_many_boxes_are_refused():
@@ -101,10 +112,11 @@ def test_a_crowd_at_the_papers_sizes_needs_under_a_gigabyte():
 import re, numpy as np
 from bench.inputs import crowd
 from ipnet_hoi import load_vocabulary
-from ipnet_hoi.vspgmn.model import VSPGMN, VSPGMNConfig
+from ipnet_hoi.model import build_model, unlabelled
+from ipnet_hoi.vspgmn.family import VSPGMNConfig
 def peak(): return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
-model, before = VSPGMN(load_vocabulary("hico"), VSPGMNConfig(text_encoder="")), peak()
-model.detect([np.zeros((480, 640, 3), np.uint8)], [crowd(np.random.default_rng(0), 50, 100, 1024)])
+model, before = build_model(VSPGMNConfig(text_encoder=""), load_vocabulary("hico")), peak()
+model.interact([unlabelled(np.zeros((480, 640, 3), np.uint8), crowd(np.random.default_rng(0), 50, 100, 1024))])
 print(peak() - before)
 """
     result = subprocess.run(

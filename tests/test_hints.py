@@ -10,15 +10,14 @@ from PIL import ImageOps
 from ipnet_hoi import Detections, InputError, Predictor, train
 from ipnet_hoi.core.vocabulary import Vocabulary
 from ipnet_hoi.data.scenes import SCENE_VOCABULARY, example_scene, make_scenes
-from ipnet_hoi.ipnet.model import IPNet
-from ipnet_hoi.model import collate, unlabelled
-from ipnet_hoi.model.saved import transfer
+from ipnet_hoi.model import build_model, unlabelled
+from ipnet_hoi.model.transfer import transfer
 from ipnet_hoi.perception.runtime import OnnxNetwork
 from ipnet_hoi.predictor.export import export_network
 from ipnet_hoi.training.recipes import RECIPES
 
 SHIPPED = RECIPES["ipnet-vcoco"]
-SMALL = replace(SHIPPED.model, cached=(64, 3), hints=0, neck=16, size=64)
+SMALL = replace(SHIPPED.model, encoder_side=64, encoder_width=3, hints=0, neck=16, size=64)
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +27,7 @@ def fake_encoder(monkeypatch):
     def look(image):
         return torch.tensor(np.array(image.resize((16, 12)))).permute(2, 0, 1) / 255
 
-    monkeypatch.setattr("ipnet_hoi.ipnet.model.ImageEncoder", lambda *_: look)
+    monkeypatch.setattr("ipnet_hoi.ipnet.cached.load_encoder", lambda *_: look)
 
 
 def test_it_also_learns_from_labels_without_photographs():
@@ -42,7 +41,7 @@ def test_it_also_learns_from_labels_without_photographs():
 
 
 def test_flip_testing_mirrors_the_boxes_too():
-    model, scene = IPNet(SCENE_VOCABULARY, SMALL), example_scene()
+    model, scene = build_model(SMALL, SCENE_VOCABULARY), example_scene()
     boxes = scene.detections.boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [256, 0, 256, 0]
     mirror = unlabelled(ImageOps.mirror(scene.image), replace(scene.detections, boxes=boxes))
     plain, mirrored, unmoved = (
@@ -54,9 +53,9 @@ def test_flip_testing_mirrors_the_boxes_too():
 
 
 def test_classes_keep_their_hints_by_name():
-    model = IPNet(SCENE_VOCABULARY, SMALL)
+    model = build_model(SMALL, SCENE_VOCABULARY)
     moved = transfer(model, Vocabulary(("crate", "kite", "person"), SCENE_VOCABULARY.actions))
-    assert torch.equal(moved.hints.classes, model.hints.classes[[0, 3, 0, 1]])
+    assert torch.equal(moved.network.hints.classes, model.network.hints.classes[[0, 3, 0, 1]])
 
 
 @pytest.mark.parametrize("count", [0, 1, 45])
@@ -65,17 +64,13 @@ def test_any_number_of_boxes_also_without_area(count):
         [[n, n, n, n + 9] for n in range(count)],
         ["person", "ball", "unheard of"] * (count // 3) + ["person"] * (count % 3),
     )
-    found = Predictor(IPNet(SCENE_VOCABULARY, SMALL))(example_scene().image, boxes, threshold=0)
+    found = Predictor(build_model(SMALL, SCENE_VOCABULARY))(example_scene().image, boxes, threshold=0)
     assert np.isfinite(found.scores).all() and len(found.detections) == count
 
 
 def test_it_exports(tmp_path):
-    model = IPNet(SCENE_VOCABULARY, SMALL).eval()
-    wanted = model(batch := collate([model.encode(example_scene())]))["logits"].detach()
+    model = build_model(SMALL, SCENE_VOCABULARY)
+    batch = model.inputs([example_scene()])
+    wanted = model.forward(batch)["logits"]
     export_network(model, tmp_path / "model.onnx")
     torch.testing.assert_close(OnnxNetwork(tmp_path / "model.onnx")(batch)["logits"], wanted, atol=1e-3, rtol=0)
-
-
-def test_hints_need_a_cached_backbone():
-    with pytest.raises(InputError, match="cached backbone"):
-        IPNet(SCENE_VOCABULARY, replace(RECIPES["tiny"].model, hints=0))

@@ -8,8 +8,8 @@ from PIL import Image
 from ipnet_hoi import InputError, evaluate, read_labels, read_predictions, train
 from ipnet_hoi.core.vocabulary import Action, Vocabulary
 from ipnet_hoi.data.faults import InputWarning
+from ipnet_hoi.examples import TINY_GRAPH
 from ipnet_hoi.training.recipes import Recipe, Schedule
-from ipnet_hoi.vspgmn.model import TINY_GRAPH
 
 
 def box(key, label, x, **more):

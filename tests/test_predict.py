@@ -17,8 +17,10 @@ from PIL import Image
 
 from ipnet_hoi import Detections, InputError, Predictor, load_model, predictor, read_predictions
 from ipnet_hoi.core.images import image_size, open_image
+from ipnet_hoi.examples import toy_detector
 from ipnet_hoi.model.saved import model_folder, save_model
-from ipnet_hoi.perception.detectors import Detector, toy_detector
+from ipnet_hoi.perception.detectors import Detector
+from ipnet_hoi.predictor import detecting
 from ipnet_hoi.predictor.video import read_frames
 
 RIDER = [[130, 20, 200, 190], [60, 90, 290, 290]]
@@ -43,9 +45,9 @@ class DarkThings(Detector):
 
 @pytest.fixture(autouse=True)
 def fake_detector(monkeypatch):
-    real = predictor.load_detector
+    real = detecting.load_detector
     monkeypatch.setattr(
-        predictor, "load_detector", lambda name, *rest: real(name, *rest) if os.path.isdir(name) else DarkThings()
+        detecting, "load_detector", lambda name, *rest: real(name, *rest) if os.path.isdir(name) else DarkThings()
     )
 
 
@@ -242,8 +244,8 @@ def test_shipped_models_are_small_and_load(name):
 
 def test_a_class_that_the_model_has_never_seen(monkeypatch):
     known = load_model("vspgmn-hico")
-    horse = known.words[known.vocabulary.object_ids(["horse"])]
-    monkeypatch.setattr("ipnet_hoi.vspgmn.model.word_vectors", lambda names, *_: horse.expand(len(names), -1))
+    horse = known.network.words[known.vocabulary.object_ids(["horse"])]
+    monkeypatch.setattr("ipnet_hoi.vspgmn.family.word_vectors", lambda names, *_: horse.expand(len(names), -1))
     for name in ["vspgmn-vcoco", "vspgmn-hico"]:
         assert "ride Pony" in Predictor.load(name)(photograph(), Detections.of(RIDER, ["person", "Pony"])).phrases
 

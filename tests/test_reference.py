@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from ipnet_hoi.ipnet.checkpoints import import_release, load_centernet
+from ipnet_hoi.ipnet.checkpoints import load_centernet
+from ipnet_hoi.ipnet.release import import_release
 
 
 def made_up(name, shape):
@@ -26,7 +27,7 @@ def test_the_released_network_is_reproduced(shared, tmp_path):
     torch.save({"epoch": 50, "state_dict": {f"module.{name}": x for name, x in tensors.items()}}, tmp_path / "a.pth")
     model = import_release(tmp_path / "a.pth")
     with torch.no_grad():
-        outputs = model.maps(made_up("input", (1, 3, 256, 384)), every_stack=True)
+        outputs = model.network.ipnet(made_up("input", (1, 3, 256, 384)), every_stack=True)
     expected = np.load(shared / "golden/ipnet/expected.npz")
     for head, maps in zip(["hm_act_f", "wh_act"], outputs, strict=True):
         for stack in range(2):
@@ -40,4 +41,6 @@ def test_the_released_network_is_reproduced(shared, tmp_path):
     torch.save({"state_dict": body}, tmp_path / "a.pth")
     load_centernet(model, tmp_path / "a.pth")
     (tmp_path / "a.pth").unlink()
-    assert model.config.bgr and model.backbone.stem[0].bn.bias.tolist() == pytest.approx([7] * 128)
+    assert model.network.config.bgr and model.network.ipnet.backbone.stem[0].bn.bias.tolist() == pytest.approx(
+        [7] * 128
+    )

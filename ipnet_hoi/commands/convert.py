@@ -93,9 +93,9 @@ def _write_config(options: argparse.Namespace) -> None:
         scratch.write_text(labelling_config(vocabulary), encoding="utf-8")
     say(f"wrote {options.target}; paste it into the project's Settings > Labeling Interface > Code")
 
-# %% ../../nbs/13_commands/06_convert.ipynb #750f9b01
+# %% ../../nbs/13_commands/06_convert.ipynb #ee1ae8a9
 def _import_checkpoint(options: argparse.Namespace) -> None:
-    from ipnet_hoi.ipnet.checkpoints import import_release
+    from ipnet_hoi.ipnet.release import import_release
     from ipnet_hoi.model.saved import save_model
 
     check_outputs([options.target / "model.json"], [], options.overwrite)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['picture_paths', 'Painter', 'Tally', 'reported', 'predict_command', 'label_command']
 
-# %% ../../nbs/13_commands/07_predict.ipynb #63e7a4c0
+# %% ../../nbs/13_commands/07_predict.ipynb #8452d5e2
 import argparse
 import itertools
 import shutil
@@ -27,13 +27,14 @@ from ..data.inspection import totals
 from ..drawing.triplets import render, save_interactions
 from ..evaluation.report import format_table
 from ..model.saved import DEFAULT_MODEL
-from ..predictor import Predictor, above
+from ..perception.processes import gather, is_main_process, join_processes, rank, share, world_size
+from ..predictor import Predictor
 from ..predictor.box_files import BoxFile
 from ..predictor.labelling import model_labels
+from ..predictor.reporting import above
 from ..predictor.results import TABLE_COLUMNS, Found, csv_text, table_rows
 from ..predictor.sources import DRAWN_LIST, Source, list_sources, unique_name
 from ..predictor.video import video_writer
-from ..training.team import join_team
 
 # %% ../../nbs/13_commands/07_predict.ipynb #bfa75d2d
 def _new_folder(parent: Path = Path("runs")) -> Path:
@@ -144,10 +145,11 @@ def _note_drawn(paths: Iterable[Path], out: Path) -> None:
     earlier = parse_json(read_bytes(path), list[str], path) if (path := out / DRAWN_LIST).exists() else []
     write_json(path, sorted({*earlier, *(each.relative_to(out).as_posix() for each in paths)}))
 
-# %% ../../nbs/13_commands/07_predict.ipynb #b9795faa
+# %% ../../nbs/13_commands/07_predict.ipynb #3b5107ec
 def predict_command(options: argparse.Namespace) -> int:
-    team, tally = join_team(), Tally()
-    out = team.gather(options.out or _new_folder())[0]
+    join_processes(options.device)
+    tally = Tally()
+    out = gather(options.out or _new_folder())[0]
     sources, lines = list_sources(options.sources), out / "predictions.jsonl"
     paths = {} if options.no_draw else picture_paths(sources, out)
     inputs = [options.detections, *(source.place for source in sources if isinstance(source.place, Path))]
@@ -156,22 +158,22 @@ def predict_command(options: argparse.Namespace) -> int:
     )
     supply, predictor = options.detections and BoxFile(options.detections, sources), _predictor(options)
     own, parts = (
-        team.share(sources),
-        [out / f".part{rank}.jsonl" for rank in range(team.size)] if team.size > 1 else [lines],
+        share(sources),
+        [out / f".part{number}.jsonl" for number in range(world_size())] if world_size() > 1 else [lines],
     )
     total, started = None if any(source.is_video for source in own) else len(own), time.perf_counter()
-    results = reported(predictor.run(own, supply, options.threshold), tally, total, quiet=not team.leads)
-    team.gather(None)  # everyone has seen the folder as it was
-    if paths and team.leads:
+    results = reported(predictor.run(own, supply, options.threshold), tally, total, quiet=not is_main_process())
+    gather(None)  # everyone has seen the folder as it was
+    if paths and is_main_process():
         _note_drawn(paths.values(), out)
     painter = None if options.no_draw else Painter(paths, options.threshold or predictor.threshold)
-    interrupted = _write_results(results, parts[team.rank], painter)
-    tallies = team.gather(tally)
+    interrupted = _write_results(results, parts[rank()], painter)
+    tallies = gather(tally)
     images, triplets, failures = (
         sum(getattr(each, name) for each in tallies) for name in ["images", "triplets", "failures"]
     )
-    if team.leads:
-        if team.size > 1:
+    if is_main_process():
+        if world_size() > 1:
             _join_parts(parts, lines)
         if options.csv:
             _write_csv(lines, out / "predictions.csv")

@@ -5,114 +5,111 @@
 # %% auto #0
 __all__ = ['train_command']
 
-# %% ../../nbs/13_commands/12_train.ipynb #9401eda3
+# %% ../../nbs/13_commands/12_train.ipynb #8ffab5eb
 import argparse
-from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from .console import labels_from, say
-from ..core.files import InputError, some
-from ..core.images import find_images
+from ..core.files import some
 from ..core.records import Labels, join_labels
-from ..data.formats import image_folders
+from ..data.formats import with_nearby_photographs
 from ..data.splitting import split_labels
 from ..evaluation.report import evaluate, percent
-from ..ipnet.model import IPNetConfig
-from ..model import HOIModel
-from ..perception.detectors import DEFAULT_DETECTOR, unknown_objects
-from ..perception.devices import Placement
-from ..training.box_finder import BoxFinder, BoxFinderConfig, as_box_labels
-from ..training.recipes import RECIPES, load_recipe
-from ..training.runs import CHECKPOINT, load_run
-from ..training.team import join_team
-from ..training.train import check_start, default_recipe, starting_point, train
+from ..perception.detectors import unknown_objects
+from ..perception.processes import gather, is_main_process
+from ..training.checkpoint import check_folder_is_free
+from ..training.dataloaders import Hardware, check_learnable
+from ..training.detector import train_detector
+from ..training.plan import Plan, make_plan
+from ..training.preparing import usable
+from ..training.train import Run, is_resuming, resumed_plan, train
 
-# %% ../../nbs/13_commands/12_train.ipynb #ff00217c
-def _with_photographs(path: Path, options: argparse.Namespace, split: str) -> Labels:
-    labels = labels_from(path, options, split, images=options.images[0] if options.images else None)
-    for folder in options.images[1:] if options.images else image_folders(Path(labels.source)):
-        labels = find_images(labels, folder)
-        if not options.images and any(sample.image is not None for sample in labels.samples):
-            break
-    return labels
+# %% ../../nbs/13_commands/12_train.ipynb #ee569d80
+def _tell(text: str) -> None:
+    if is_main_process():
+        say(text)
 
-# %% ../../nbs/13_commands/12_train.ipynb #312ef7ce
-def _usable(labels: Labels, needs_pixels: bool, tell: Callable[[str], None]) -> Labels:
-    present = [sample for sample in labels.samples if sample.image is not None]
-    if needs_pixels and not present:
-        examples = some((sample.name for sample in labels.samples), 2)
-        raise InputError(
-            f"{labels.source}: none of its photographs was found ({examples}). "
-            "Give --images, or train on labels alone with --recipe vspgmn-labels"
-        )
-    fate = "and are left out" if needs_pixels else "so only their boxes are used"
-    absent = f"; {len(labels) - len(present):,} are absent, {fate}" if len(present) < len(labels) else ""
-    tell(f"{labels.source}: found the photographs of {len(present):,} of {len(labels):,} images{absent}")
-    return replace(labels, samples=present) if needs_pixels else labels
+# %% ../../nbs/13_commands/12_train.ipynb #5a9df987
+def _training_labels(path: Path, options: argparse.Namespace, split: str, plan: Plan) -> Labels:
+    labels = labels_from(path, options, split, images=options.images)
+    if not options.images:
+        labels = with_nearby_photographs(labels)
+    kept = usable(labels, plan.needs_photographs)
+    present = sum(sample.image is not None for sample in labels.samples)
+    message = f"{labels.source}: found the photographs of {present:,} of {len(labels):,} images"
+    if present < len(labels):
+        fate = "and are left out" if len(kept) < len(labels) else "so only their boxes are used"
+        message += f"; {len(labels) - present:,} are absent, {fate}"
+    _tell(message)
+    return kept
 
-# %% ../../nbs/13_commands/12_train.ipynb #f727599c
-def _start(options: argparse.Namespace) -> HOIModel | Path | None:
-    "What the run continues or starts from, if anything."
-    if options.resume and (options.out / CHECKPOINT).exists():
-        return load_run(options.out).model
-    return starting_point(options.init)
-
-# %% ../../nbs/13_commands/12_train.ipynb #f667be66
-def _detector(labels: Labels, name: str, options: argparse.Namespace, tell: Callable[[str], None]) -> str:
-    "The name of the detector that the model will work with."
+# %% ../../nbs/13_commands/12_train.ipynb #2de587eb
+def _detector(labels: Labels, plan: Plan, options: argparse.Namespace, hardware: Hardware) -> str | None:
+    "The detector that the model will work with, if the options name or make one."
+    name = plan.detector.name
     if not options.train_detector:
         if unknown := unknown_objects(name, labels):
-            tell(
+            _tell(
                 f"note: {name} cannot find {some(unknown)}. Stop and add --train-detector, or predict with --detections"
             )
-        return name
-    folder, team = options.out / "detector", join_team()
-    if not team.gather((options.out / CHECKPOINT).exists())[0]:
-        tell("training the detector")
-        recipe = replace(RECIPES["detector"], model=BoxFinderConfig(name))
-        photographs = replace(labels, samples=[sample for sample in labels.samples if sample.image is not None])
-        settings = {"resume": options.resume, "device": options.device, "bfloat16": options.bfloat16}
-        run = train(
-            as_box_labels(photographs), options.out / "detector-run", recipe, epochs=options.detector_epochs, **settings
+        return options.detector
+    folder = options.out / "detector"
+    if not gather(is_resuming(options.out, options.resume))[0]:
+        _tell("training the detector")
+        train_detector(
+            labels, name, folder, options.out / "detector-run", options.detector_epochs, options.resume, hardware
         )
-        if team.leads:
-            cast(BoxFinder, run.model).save_detector(folder)
-        team.gather(None)
     return str(folder)
 
-# %% ../../nbs/13_commands/12_train.ipynb #0b1f320b
+# %% ../../nbs/13_commands/12_train.ipynb #19d24398
+def _tell_result(run: Run, is_held_out: bool) -> None:
+    if run.report is not None:
+        report = run.report
+        seen = "held-out images" if is_held_out else "training images, so this shows only how well it fits"
+        pairs = evaluate(report.labels, report.predictions, pairs_only=True).mean_ap
+        _tell(f"mAP {percent(report.mean_ap)}, pair mAP {percent(pairs)} on {len(report.labels):,} {seen}")
+
+# %% ../../nbs/13_commands/12_train.ipynb #158e0e5b
+_PASSED_ON = (
+    "resume",
+    "device",
+    "bfloat16",
+    "compile",
+    "cache",
+    "init",
+    "epochs",
+    "batch_size",
+    "micro_batch",
+    "lr",
+    "seed",
+)
+
+
 def train_command(options: argparse.Namespace) -> int:
-    tell = say if join_team().leads else lambda _: None
-    start = _start(options)
-    recipe = load_recipe(options.recipe or default_recipe(start))
-    needs_pixels = (
-        start.needs_pixels
-        if isinstance(start, HOIModel)
-        else isinstance(recipe.model, IPNetConfig) and recipe.model.needs_pixels
-    )
-    labels = join_labels(
-        [_usable(_with_photographs(path, options, "trainval"), needs_pixels, tell) for path in options.labels]
-    )
-    check_start(labels, options.out, options.resume and (options.out / CHECKPOINT).exists())
+    hardware = Hardware.of(options.device, options.bfloat16)
+    if is_resuming(options.out, options.resume):
+        plan = resumed_plan(
+            options.out, options.recipe, options.init, None if options.train_detector else options.detector
+        )
+    else:
+        check_folder_is_free(options.out)
+        plan = make_plan(options.recipe, options.init, options.detector)
+
+    labels = join_labels([_training_labels(path, options, "trainval", plan) for path in options.labels])
+    check_learnable(labels)
     validation = None
     if options.validation:
-        held = argparse.Namespace(**vars(options) | {"split": "val"})
-        validation = _usable(_with_photographs(options.validation, held, "val"), needs_pixels, tell)
+        validation = _training_labels(
+            options.validation, argparse.Namespace(**vars(options) | {"split": "val"}), "val", plan
+        )
     elif options.holdout is not None:
         labels, validation = split_labels(labels, options.holdout, options.seed or 0)
-    own = start.detector.name if isinstance(start, HOIModel) else DEFAULT_DETECTOR
-    detector = _detector(labels, options.detector or own, options, tell)
-    tell(f"training on {len(labels):,} images, on {Placement.of(options.device, options.bfloat16)}")
-    names = "resume device bfloat16 compile cache epochs batch_size micro_batch lr seed".split()
-    settings: dict[str, Any] = {name: getattr(options, name) for name in names} | {
-        "detector": None if detector == own else detector
-    }
-    run = train(labels, options.out, options.recipe, validation=validation, init=start, **settings)
-    if report := run.report:
-        seen = "training images, so this shows only how well it fits" if validation is None else "held-out images"
-        pairs = evaluate(report.labels, report.predictions, pairs_only=True).mean_ap
-        tell(f"mAP {percent(report.mean_ap)}, pair mAP {percent(pairs)} on {len(report.labels):,} {seen}")
-    tell(f"the model is in {options.out}")
+    detector = _detector(labels, plan, options, hardware)
+
+    _tell(f"training on {len(labels):,} images, on {hardware}")
+    settings: dict[str, Any] = {name: getattr(options, name) for name in _PASSED_ON}
+    run = train(labels, options.out, options.recipe, validation=validation, detector=detector, **settings)
+    _tell_result(run, validation is not None)
+    _tell(f"the model is in {options.out}")
     return 0

@@ -146,7 +146,7 @@ def append_boxes(detections: Detections, extra: Detections) -> Detections:
         {name: _extended(column, extra.data.get(name), count, None) for name, column in detections.data.items()},
     )
 
-# %% ../../nbs/01_core/05_records.ipynb #c317932c
+# %% ../../nbs/01_core/05_records.ipynb #9d8af595
 @dataclass(frozen=True, eq=False, repr=False)
 class Interactions(Triplets):
     "The triplets among one image's detections."
@@ -155,6 +155,7 @@ class Interactions(Triplets):
     detections: Detections
     links: Ints  # (n, 3): person's row, action id, object's row or -1
     scores: Floats
+    unboxed_ids: Ints | None = field(default=None, kw_only=True)  # an object that is named without a box, or -1
 
     @property
     def human_rows(self) -> Ints:
@@ -179,11 +180,13 @@ class Interactions(Triplets):
 
     @cached_property
     def object_ids(self) -> Ints:  # type: ignore[override]
-        return np.append(self.vocabulary.object_ids(self.detections.labels), -1)[self.object_rows]
+        ids = np.append(self.vocabulary.object_ids(self.detections.labels), -1)[self.object_rows]
+        return ids if self.unboxed_ids is None else np.where(self.object_rows < 0, self.unboxed_ids, ids)
 
     def __getitem__(self, rows: Rows) -> Self:
         index = row_index(rows)
-        return replace(self, links=self.links[index], scores=self.scores[index])
+        unboxed_ids = None if self.unboxed_ids is None else self.unboxed_ids[index]
+        return replace(self, links=self.links[index], scores=self.scores[index], unboxed_ids=unboxed_ids)
 
 # %% ../../nbs/01_core/05_records.ipynb #1f531326
 def link(vocabulary: Vocabulary, detections: Detections, links: ArrayLike, scores: ArrayLike = 1.0) -> Interactions:
@@ -191,7 +194,7 @@ def link(vocabulary: Vocabulary, detections: Detections, links: ArrayLike, score
     rows = np.asarray(links, dtype=np.int64).reshape(-1, 3)
     return Interactions(vocabulary, detections, rows, np.broadcast_to(scores, len(rows)).astype(np.float64))
 
-# %% ../../nbs/01_core/05_records.ipynb #cfe87fc6
+# %% ../../nbs/01_core/05_records.ipynb #4156ebe6
 def link_table(table: TripletTable) -> Interactions:
     "The triplets of one image in `table`, as links between their distinct boxes."
     rows: dict[tuple[str, tuple[float, ...]], int] = {}
@@ -201,7 +204,8 @@ def link_table(table: TripletTable) -> Interactions:
         for name, box, has_object in zip(table.objects, table.object_boxes.tolist(), table.has_object, strict=True)
     ]
     detections = Detections.of([box for _, box in rows], [name for name, _ in rows])
-    return link(table.vocabulary, detections, np.column_stack([humans, table.action_ids, objects]), table.scores)
+    linked = link(table.vocabulary, detections, np.column_stack([humans, table.action_ids, objects]), table.scores)
+    return replace(linked, unboxed_ids=np.where(table.has_object, -1, table.object_ids))
 
 # %% ../../nbs/01_core/05_records.ipynb #ec0c32f8
 @dataclass(frozen=True, eq=False, repr=False)

@@ -25,7 +25,7 @@ def row_index(rows: Rows) -> Any:
     "An index that keeps the row axis, even for one row."
     return [rows] if isinstance(rows, int | np.integer) else rows
 
-# %% ../../nbs/01_core/04_triplets.ipynb #9329d734
+# %% ../../nbs/01_core/04_triplets.ipynb #537d99e9
 _PRINTED = 10
 
 
@@ -44,6 +44,7 @@ class Triplets(ABC):
 
     @property
     def has_object(self) -> Flags:
+        "Which triplets have a box for their object."
         return ~np.isnan(self.object_boxes[:, 0])
 
     @property

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['top_peaks', 'decode', 'perfect_points', 'average_flipped']
 
-# %% ../../nbs/04_ipnet/08_decoding.ipynb #db78648f
+# %% ../../nbs/04_ipnet/08_decoding.ipynb #b138134b
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +15,8 @@ from torch import Tensor
 
 from ..core.letterbox import Letterbox
 from ..core.records import Interactions
-from .points import STRIDE, Points, draw_heatmaps, draw_vectors, framed_rows
+from .points import Points
+from .targets import STRIDE, draw_heatmaps, draw_vectors, target_rows
 
 # %% ../../nbs/04_ipnet/08_decoding.ipynb #39cf4075
 def _beside(lines: Tensor) -> Tensor:
@@ -23,46 +24,55 @@ def _beside(lines: Tensor) -> Tensor:
     padded = F.pad(lines, (1, 1))
     return torch.maximum(padded[:, :-2], padded[:, 2:])
 
-# %% ../../nbs/04_ipnet/08_decoding.ipynb #8bcd514d
+# %% ../../nbs/04_ipnet/08_decoding.ipynb #e8b53fa3
 def top_peaks(heat: Tensor, count: int, floor: float = 0.0) -> tuple[Tensor, Tensor]:
     "The scores and flat positions of the `count` highest peaks above `floor` in `heat` (actions, height, width)."
-    (_, height, width), maxima = heat.shape, heat.amax(dim=2)
-    summits = F.pad((maxima * (maxima >= _beside(maxima))).flatten(), (0, count))
-    bar = summits.topk(count).values[-1].clamp(min=floor + 1e-12)
-    rows = (maxima.flatten() >= bar).nonzero()[:, 0]
+    _, height, width = heat.shape
+    row_maxima = heat.amax(dim=2)
+    sure_peaks = F.pad((row_maxima * (row_maxima >= _beside(row_maxima))).flatten(), (0, count))
+    bar = sure_peaks.topk(count).values[-1].clamp(min=floor + 1e-12)
+
+    # Cells that reach the bar, and are peaks within their row.
+    rows = (row_maxima.flatten() >= bar).nonzero()[:, 0]
     lines = heat.flatten(0, 1).index_select(0, rows)
     line, x = (lines >= _beside(lines).clamp_(min=bar)).nonzero().unbind(1)
-    places, y, steps = rows[line] * width + x, rows[line] % height, torch.arange(-1, 2, device=heat.device)
-    down, right = ((at[:, None] + steps).clamp(0, side - 1) - at[:, None] for at, side in [(y, height), (x, width)])
+    y = rows[line] % height
+    places = rows[line] * width + x
+
+    # Those of them that are the maximum of their 3 × 3 neighbourhood.
+    steps = torch.arange(-1, 2, device=heat.device)
+    down = (y[:, None] + steps).clamp(0, height - 1) - y[:, None]
+    right = (x[:, None] + steps).clamp(0, width - 1) - x[:, None]
     around = heat.take(places[:, None, None] + down[:, :, None] * width + right[:, None])
     places = places[around[:, 1, 1] >= around.amax(dim=(1, 2))]
     scores, best = heat.take(places).topk(min(count, len(places)))
     return scores, places[best]
 
-# %% ../../nbs/04_ipnet/08_decoding.ipynb #80e2e850
+# %% ../../nbs/04_ipnet/08_decoding.ipynb #85e8ee76
 def decode(
     heat: Tensor,  # (batch, actions, cells, cells) probabilities
     vectors: Tensor,  # (batch, 2, cells, cells) in cells
-    frames: Sequence[Letterbox],
+    letterboxes: Sequence[Letterbox],
     top_k: int = 100,
     floor: float = 0.0,  # the score that a point must exceed
 ) -> list[Points]:
     "Each image's points, best first."
     decoded = []
-    for frame, own, field in zip(frames, heat, vectors, strict=True):
+    for letterbox, own, field in zip(letterboxes, heat, vectors, strict=True):
         scores, places = top_peaks(own, top_k, floor)
         lengths = field.flatten(1)[:, places % own[0].numel()].T.clamp(min=0)
         score, place, length = (part.cpu().numpy() for part in (scores, places, lengths))
         action, row, column = np.unravel_index(place, own.shape)
-        positions = frame.points_out((np.column_stack([column, row]) + 0.5) * STRIDE)
-        decoded.append(Points(positions, length * STRIDE / frame.scale, action, score.astype(np.float64)))
+        positions = letterbox.points_out((np.column_stack([column, row]) + 0.5) * STRIDE)
+        decoded.append(Points(positions, length * STRIDE / letterbox.scale, action, score.astype(np.float64)))
     return decoded
 
-# %% ../../nbs/04_ipnet/08_decoding.ipynb #b9a0fd8f
-def perfect_points(truth: Interactions, frame: Letterbox) -> Points:
+# %% ../../nbs/04_ipnet/08_decoding.ipynb #0821d2b3
+def perfect_points(truth: Interactions, letterbox: Letterbox) -> Points:
     "What decoding would get from a network that output exactly its targets."
-    rows, cells = framed_rows(truth, frame)[None], frame.side // STRIDE
-    return decode(draw_heatmaps(rows, len(truth.vocabulary.actions), cells), draw_vectors(rows, cells), [frame])[0]
+    rows = target_rows(truth, letterbox)[None]
+    cells = letterbox.side // STRIDE
+    return decode(draw_heatmaps(rows, len(truth.vocabulary.actions), cells), draw_vectors(rows, cells), [letterbox])[0]
 
 # %% ../../nbs/04_ipnet/08_decoding.ipynb #968dd222
 def average_flipped(maps: Tensor) -> Tensor:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HOURGLASSES', 'ConvBlock', 'Residual', 'Hourglass', 'HourglassShape', 'StackLink', 'StackedHourglass']
 
-# %% ../../nbs/04_ipnet/03_hourglass.ipynb #71331fc5
+# %% ../../nbs/04_ipnet/03_hourglass.ipynb #17d02157
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,7 +13,7 @@ from itertools import pairwise
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .points import STRIDE
+from .targets import STRIDE
 
 # %% ../../nbs/04_ipnet/03_hourglass.ipynb #fdbb14dd
 class ConvBlock(nn.Module):
@@ -97,15 +97,15 @@ class StackLink(nn.Module):
     def forward(self, before: Tensor, after: Tensor) -> Tensor:
         return self.mix((self.before(before) + self.after(after)).relu_())
 
-# %% ../../nbs/04_ipnet/03_hourglass.ipynb #5118cc66
+# %% ../../nbs/04_ipnet/03_hourglass.ipynb #c0da7288
 class StackedHourglass(nn.Module):
     "Images to one feature map of stride 4 per stack."
 
-    mean, std = (0.40789654, 0.44719302, 0.47026115), (0.28863828, 0.27408164, 0.27809835)  # of COCO's pixels
-
     def __init__(self, shape: HourglassShape) -> None:
         super().__init__()
-        self.width, self.stacks, self.multiple = shape.widths[0], shape.stacks, shape.multiple
+        self.width = shape.widths[0]
+        self.stacks = shape.stacks
+        self.multiple = shape.multiple
         self.stem = nn.Sequential(ConvBlock(3, shape.stem, 7, stride=2), Residual(shape.stem, self.width, stride=2))
         self.glasses = nn.ModuleList(Hourglass(shape.widths, shape.depth) for _ in range(shape.stacks))
         self.outs = nn.ModuleList(ConvBlock(self.width, self.width) for _ in range(shape.stacks))
@@ -114,7 +114,8 @@ class StackedHourglass(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         if any(side % self.multiple for side in images.shape[2:]):
             raise ValueError(f"image sides must be multiples of {self.multiple}, got {tuple(images.shape[2:])}")
-        x, features = self.stem(images), []
+        x = self.stem(images)
+        features = []
         for stack, (glass, out) in enumerate(zip(self.glasses, self.outs, strict=True)):
             features.append(out(glass(x)))
             if stack < len(self.links):

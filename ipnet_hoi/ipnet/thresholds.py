@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['dynamic_threshold', 'threshold_table', 'class_prior']
 
-# %% ../../nbs/04_ipnet/10_dynamic_thresholds.ipynb #0703d746
+# %% ../../nbs/04_ipnet/10_dynamic_thresholds.ipynb #a13d11a1
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core.boxes import Floats, Ints
 from ..core.vocabulary import Vocabulary
-from ..model import possible_classes
+from ..model.classes import possible_classes
 
 # %% ../../nbs/04_ipnet/10_dynamic_thresholds.ipynb #754bb1c0
 def dynamic_threshold(counts: ArrayLike, rare: float = 0.01, common: float = 0.05) -> Floats:

@@ -49,12 +49,13 @@ def _cut_to(sample: Sample, moved: Floats, side: int) -> Sample:
         sample, size=(side, side), detections=replace(sample.detections, boxes=left, poses=None), detected=None
     )
 
-# %% ../../nbs/03_model/10_augmentation.ipynb #94654fbe
+# %% ../../nbs/03_model/10_augmentation.ipynb #f02deaa9
 def augment(sample: Sample, side: int, settings: Augmentation, seed: int) -> Sample:
     "A random view of `sample` in a square of `side` pixels."
     from torchvision import tv_tensors
 
-    image, original = sample_image(sample), sample.detections.boxes
+    image = sample_image(sample)
+    original = sample.detections.boxes
     boxes = tv_tensors.BoundingBoxes(
         torch.tensor(original), format="XYXY", canvas_size=(image.height, image.width), clamping_mode=None
     )

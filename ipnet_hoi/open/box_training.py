@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BoxExample', 'box_example', 'box_head_loss', 'train_box_head', 'teach_box_head', 'calibrate_box_head']
 
-# %% ../../nbs/06_open/24_box_training.ipynb #0ed24f95
+# %% ../../nbs/06_open/24_box_training.ipynb #3d7906f9
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ from torchvision.ops import generalized_box_iou_loss
 from ..core.boxes import Floats, iou, sides
 from ..core.files import InputError
 from ..ipnet.losses import focal_loss
-from ..ipnet.points import draw_heatmaps
+from ..ipnet.targets import draw_heatmaps
 from .box_head import BoxHead, BoxMaps, cell_centres
 from .locating import best_boxes
 from .patches import Patches, join_patches, to_window

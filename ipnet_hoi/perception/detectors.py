@@ -4,13 +4,14 @@
 
 # %% auto #0
 __all__ = ['DEFAULT_DETECTOR', 'DEFAULT_SIDE', 'Selection', 'Detector', 'class_names_of', 'QueryNetwork',
-           'load_transformers_detector', 'QueryDetector', 'transformers_detector', 'toy_detector', 'FasterRCNN',
-           'load_detector', 'DetectorChoice', 'detector_classes', 'unknown_objects']
+           'load_transformers_detector', 'QueryDetector', 'transformers_detector', 'FasterRCNN', 'load_detector',
+           'DetectorChoice', 'detector_classes', 'unknown_objects']
 
-# %% ../../nbs/02_perception/05_detectors.ipynb #15661a25
+# %% ../../nbs/02_perception/05_detectors.ipynb #114e0224
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,16 +27,8 @@ from ..core.images import ImageSource, open_image
 from ..core.records import Detections, Labels
 from ..core.vocabulary import load_vocabulary, name_key
 from .cache import Arrays, FeatureCache
-from ipnet_hoi.perception.devices import (
-    Normalise,
-    Placement,
-    as_pixels,
-    bucket,
-    fetching,
-    fold_batch_norm,
-    load_pretrained,
-    run_in_bfloat16,
-)
+from .devices import Normalise, Placement, as_pixels, bucket, fetching, load_pretrained
+from .speedups import fold_batch_norm, in_bfloat16, run_in_bfloat16
 
 # %% ../../nbs/02_perception/05_detectors.ipynb #7b6a4b78
 _COCO_SPELLING = {
@@ -47,24 +40,25 @@ _COCO_SPELLING = {
     "tvmonitor": "tv",
 }
 
-# %% ../../nbs/02_perception/05_detectors.ipynb #cb614bf8
+# %% ../../nbs/02_perception/05_detectors.ipynb #dca6e8bf
 @dataclass(frozen=True)
 class Selection:
     "Which of a detector's candidates go on to the model."
 
     person: float = 0.3  # the lowest scores
     thing: float = 0.05
-    overlap: float = 0.5  # a box goes if a better one of its class overlaps it by more
+    overlap: float = 0.5  # the IoU threshold of NMS
     most: int = 100
 
-    def __call__(self, found: Detections) -> Detections:
-        certain = found.certain
-        rows = np.flatnonzero(~certain & (found.scores > np.where(found.is_person, self.person, self.thing)))
-        rows = rows[np.argsort(-found.scores[rows], kind="stable")][: 10 * self.most]
-        rows = rows[representatives(found.boxes[rows], found.labels[rows], self.overlap) == np.arange(len(rows))]
-        return found[np.concatenate([np.flatnonzero(certain), rows[: self.most]])]
+    def __call__(self, candidates: Detections) -> Detections:
+        lowest = np.where(candidates.is_person, self.person, self.thing)
+        rows = np.flatnonzero(~candidates.certain & (candidates.scores > lowest))
+        rows = rows[np.argsort(-candidates.scores[rows], kind="stable")][: 10 * self.most]
+        survivors = representatives(candidates.boxes[rows], candidates.labels[rows], self.overlap)
+        rows = rows[survivors == np.arange(len(rows))]
+        return candidates[np.concatenate([np.flatnonzero(candidates.certain), rows[: self.most]])]
 
-# %% ../../nbs/02_perception/05_detectors.ipynb #88c80d5f
+# %% ../../nbs/02_perception/05_detectors.ipynb #b385df48
 class Detector(ABC):
     "Finds people and objects."
 
@@ -85,15 +79,9 @@ class Detector(ABC):
         boxes = outputs["boxes"].astype(np.float64).clip(0, 1) * np.tile(size, 2)
         labels = np.array(self.classes, dtype=object)[outputs["ids"]]
         scores = outputs["scores"].astype(np.float64)
-        found = Detections(
-            boxes,
-            labels,
-            scores,
-            np.zeros(len(boxes), dtype=bool),
-            np.arange(len(boxes)),
-            features=outputs.get("features"),
-        )
-        return found[(labels != "") & (sides(boxes) > 0).all(axis=1)]
+        candidates = Detections.from_arrays(boxes, labels, scores)
+        candidates = replace(candidates, certain=np.full(len(boxes), False), features=outputs.get("features"))
+        return candidates[(labels != "") & (sides(boxes) > 0).all(axis=1)]
 
     def __call__(self, image: ImageSource, cache: FeatureCache | None = None) -> Detections:
         "All candidates in `image`."
@@ -111,7 +99,7 @@ def class_names_of(config: Any) -> tuple[str, ...]:
     "The classes in a transformers configuration, by id."
     return _class_names(config.id2label[number] for number in range(config.num_labels))
 
-# %% ../../nbs/02_perception/05_detectors.ipynb #9e2d4bb7
+# %% ../../nbs/02_perception/05_detectors.ipynb #3d91d072
 class QueryNetwork(nn.Module):
     "A transformers detector from bytes to its queries."
 
@@ -125,17 +113,20 @@ class QueryNetwork(nn.Module):
 
     def queries(self, pixels: Tensor, labels: Any = None) -> dict[str, Tensor]:
         "Each image's queries, and given transformers' `labels` also their loss."
-        outputs, classes = self.model(pixel_values=self.normalise(pixels), labels=labels), self.model.config.num_labels
-        logits, (centre, size) = outputs.logits, outputs.pred_boxes.split(2, dim=-1)
-        scores, ids = (logits.softmax(-1)[..., :classes] if logits.shape[-1] > classes else logits.sigmoid()).max(-1)
+        outputs = self.model(pixel_values=self.normalise(pixels), labels=labels)
+        classes = self.model.config.num_labels
+        has_background_class = outputs.logits.shape[-1] > classes
+        chances = outputs.logits.softmax(-1)[..., :classes] if has_background_class else outputs.logits.sigmoid()
+        scores, ids = chances.max(-1)
+        centre, size = outputs.pred_boxes.split(2, dim=-1)
         boxes = torch.cat([centre - size / 2, centre + size / 2], dim=-1)
-        found = {
+        queries = {
             "boxes": boxes,
             "ids": ids,
             "scores": scores,
             "features": outputs.last_hidden_state[:, -ids.shape[1] :],
         }
-        return found if labels is None else found | {"loss": outputs.loss}
+        return queries if labels is None else queries | {"loss": outputs.loss}
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
         return {name: part[0] for name, part in self.queries(pixels).items()}
@@ -153,7 +144,7 @@ def load_transformers_detector(name: str | Path) -> tuple[Any, Any]:
         processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
     return load_pretrained(AutoModelForObjectDetection, name), processor
 
-# %% ../../nbs/02_perception/05_detectors.ipynb #e320aadf
+# %% ../../nbs/02_perception/05_detectors.ipynb #c5329bdf
 class QueryDetector(Detector):
     "A detector whose `network` goes from bytes to queries."
 
@@ -165,8 +156,12 @@ class QueryDetector(Detector):
         side: int | tuple[int, int],  # the short side, or the width and height that the network insists on
         placement: Placement,
     ) -> None:
-        self.name, self.classes, self.network = name, tuple(classes), network
-        self.side, self.placement, self.settings = side, placement, (name, side, placement.bfloat16)
+        self.name = name
+        self.classes = tuple(classes)
+        self.network = network
+        self.side = side
+        self.placement = placement
+        self.settings = (name, side, placement.bfloat16)
 
     def prepare(self, image: Image.Image) -> Tensor:
         return as_pixels(image, bucket(image.size, self.side) if isinstance(self.side, int) else self.side)[None]
@@ -175,37 +170,39 @@ class QueryDetector(Detector):
         with torch.no_grad():
             return {name: part.cpu().numpy() for name, part in self.network(pixels.to(self.placement.device)).items()}
 
-# %% ../../nbs/02_perception/05_detectors.ipynb #faefbfc1
+# %% ../../nbs/02_perception/05_detectors.ipynb #29bc48c9
+_PROBE_SIZES = ((64, 64), (64, 96))
+
+
+def _speed_up(model: Any, placement: Placement) -> None:
+    "Rewrite the parts of a transformers detector for inference, where they have the usual form."
+    base = model.base_model
+    backbone = getattr(base, "backbone", None)
+    if backbone is None or "pixel_mask" not in inspect.signature(backbone.forward).parameters:
+        return
+    noise = torch.Generator().manual_seed(0)
+    probes = []
+    for size in _PROBE_SIZES:
+        pixels = torch.randn(1, 3, *size, generator=noise).to(placement.device, memory_format=torch.channels_last)
+        probes.append((pixels, torch.ones(1, *size, device=placement.device)))
+    folded = fold_batch_norm(backbone, probes)
+    base.backbone = in_bfloat16(folded, placement.device, probes) if placement.bfloat16 else folded
+    if base.backbone is not folded and hasattr(base, "encoder"):
+        run_in_bfloat16(base.encoder, placement.device)
+
+# %% ../../nbs/02_perception/05_detectors.ipynb #282be559
 def transformers_detector(name: str | Path, placement: Placement, side: int | None = None) -> QueryDetector:
     "The detection model `name` from the hub or a folder, made ready for inference."
     model, processor = load_transformers_detector(name)
-    fold_batch_norm(model)
     network = QueryNetwork(model, processor).to(placement.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    for part, module in model.base_model.named_children():
-        if placement.bfloat16 and part in ("backbone", "encoder"):
-            run_in_bfloat16(module, placement.device)
+    _speed_up(model, placement)
     size = processor.size
     shape = (size.width, size.height) if size.width else side or min(size.shortest_edge or DEFAULT_SIDE, DEFAULT_SIDE)
     detector = QueryDetector(str(name), class_names_of(model.config), network.eval(), shape, placement)
     detector.settings += tuple(file.stat().st_mtime_ns for file in sorted(Path(name).glob("*.safetensors")))
     return detector
 
-# %% ../../nbs/02_perception/05_detectors.ipynb #feed123d
-def toy_detector(folder: Path) -> tuple[Any, Any]:
-    "Save a tiny, untrained DETR of people and sofas in `folder`, for examples and tests; return it and its processor."
-    from transformers import DetrConfig, DetrForObjectDetection, DetrImageProcessor, ResNetConfig
-
-    torch.manual_seed(0)
-    resnet = ResNetConfig(embedding_size=8, hidden_sizes=[8, 8, 16, 16], depths=[1] * 4, out_features=["stage4"])
-    shape = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "num_queries": 5}
-    model = DetrForObjectDetection(DetrConfig(backbone_config=resnet, id2label={0: "person", 1: "sofa"}, **shape))
-    processor = DetrImageProcessor(size={"shortest_edge": 192, "longest_edge": 320})
-    with fetching(folder):
-        model.save_pretrained(folder)
-        processor.save_pretrained(folder)
-    return model.eval(), processor
-
-# %% ../../nbs/02_perception/05_detectors.ipynb #39260d65
+# %% ../../nbs/02_perception/05_detectors.ipynb #f14db883
 class FasterRCNN(Detector):
     "torchvision's Faster R-CNN R50-FPN, trained on COCO."
 
@@ -214,13 +211,17 @@ class FasterRCNN(Detector):
     def __init__(self, placement: Placement, side: int | None = None, pretrained: bool = True) -> None:
         from torchvision.models import detection
 
-        weights, side = detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1, side or 800
+        weights = detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1
+        side = side or 800
         with fetching(self.name):
             network = detection.fasterrcnn_resnet50_fpn(
                 weights=weights if pretrained else None, weights_backbone=None, min_size=side, max_size=side * 5 // 3
             )
-        self.network, self.side, self.device = network.eval().to(placement.device), side, placement.device
-        self.classes, self.settings = _class_names(weights.meta["categories"]), (self.name, side, pretrained)
+        self.network = network.eval().to(placement.device)
+        self.side = side
+        self.device = placement.device
+        self.classes = _class_names(weights.meta["categories"])
+        self.settings = (self.name, side, pretrained)
 
     def prepare(self, image: Image.Image) -> Tensor:
         return as_pixels(image, bucket(image.size, self.side, step=32))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['IMAGE_TEXT_MODEL', 'square_crop', 'ImageText']
 
-# %% ../../nbs/02_perception/08_image_text.ipynb #e23e2d36
+# %% ../../nbs/02_perception/08_image_text.ipynb #b51fdf55
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,7 +15,8 @@ from PIL import Image
 
 from ..core.boxes import Floats, sides
 from ..core.letterbox import Letterbox
-from .devices import Placement, fetching, load_pretrained, run_in_bfloat16
+from .devices import Placement, fetching, load_pretrained
+from .speedups import run_in_bfloat16
 
 # %% ../../nbs/02_perception/08_image_text.ipynb #75aa9023
 def square_crop(image: Image.Image, box: Floats, side: int, margin: float = 0.1) -> Image.Image:

@@ -34,17 +34,19 @@ def standing_pose(box: Floats) -> Floats:
     places = np.array([(0.5 + spreads[(j + 1) // 2] * (1 if j % 2 else -1), heights[(j + 1) // 2]) for j in range(17)])
     return np.column_stack([box[:2] + places * sides(box), np.ones(17)])
 
-# %% ../../nbs/02_perception/06_poses.ipynb #9a7e0ae0
-def with_poses(found: Detections, boxes: Floats, poses: Floats) -> Detections:
-    "`found` with the `poses` (n, 17, 3) of the people in `boxes`."
-    joints, free = np.zeros((len(found), 17, 3)), np.ones(len(boxes), dtype=bool)
-    for row in sorted(np.flatnonzero(found.is_person), key=lambda row: -found.scores[row]):
-        overlaps = iou(found.boxes[row], boxes, inclusive=True) * free
+# %% ../../nbs/02_perception/06_poses.ipynb #0b21800d
+def with_poses(detections: Detections, boxes: Floats, poses: Floats) -> Detections:
+    "`detections` with the `poses` (n, 17, 3) of the people in `boxes`."
+    joints = np.zeros((len(detections), len(JOINTS), 3))
+    free = np.ones(len(boxes), dtype=bool)
+    for row in sorted(np.flatnonzero(detections.is_person), key=lambda row: -detections.scores[row]):
+        overlaps = iou(detections.boxes[row], boxes, inclusive=True) * free
         if overlaps.max(initial=0) > 0.5:
-            joints[row], free[overlaps.argmax()] = poses[overlaps.argmax()], False
-    return replace(found, poses=joints)
+            joints[row] = poses[overlaps.argmax()]
+            free[overlaps.argmax()] = False
+    return replace(detections, poses=joints)
 
-# %% ../../nbs/02_perception/06_poses.ipynb #e4488970
+# %% ../../nbs/02_perception/06_poses.ipynb #0d8c856a
 class KeypointRCNN:
     "torchvision's Keypoint R-CNN R50-FPN, trained on COCO."
 
@@ -60,15 +62,17 @@ class KeypointRCNN:
                 box_score_thresh=0.1,
                 box_nms_thresh=0.3,
             )
-        self.network, self.side, self.device = network.eval().to(placement.device), side, placement.device
+        self.network = network.eval().to(placement.device)
+        self.side = side
+        self.device = placement.device
 
-    def __call__(self, image: Image.Image, found: Detections) -> Detections:
-        "`found` with the poses of its people."
-        if not found.is_person.any():
-            return found
+    def __call__(self, image: Image.Image, detections: Detections) -> Detections:
+        "`detections` with the poses of its people."
+        if not detections.is_person.any():
+            return detections
         size = bucket(image.size, self.side, step=32)
         with torch.no_grad():
             (outputs,) = self.network([as_pixels(image, size).to(self.device).permute(2, 0, 1) / 255])
         boxes, joints, logits = (outputs[key].cpu().numpy() for key in ["boxes", "keypoints", "keypoints_scores"])
         scale = np.divide(image.size, size)
-        return with_poses(found, boxes * np.tile(scale, 2), np.dstack([joints[..., :2] * scale, logits > 0]))
+        return with_poses(detections, boxes * np.tile(scale, 2), np.dstack([joints[..., :2] * scale, logits > 0]))

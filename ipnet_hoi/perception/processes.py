@@ -29,13 +29,17 @@ def share(items: Sequence[T]) -> Sequence[T]:
     "This process's part of `items`."
     return items[rank() :: world_size()]
 
-# %% ../../nbs/02_perception/03_processes.ipynb #84fb22f0
+# %% ../../nbs/02_perception/03_processes.ipynb #130ef9df
 def join_processes(device: object = None) -> None:
     "Connect to the other processes, if there are any, and take this one's own GPU unless `device` is the CPU."
     if world_size() > 1:
+        import torch
         from accelerate import PartialState
 
-        PartialState(cpu=str(device) == "cpu", timeout=timedelta(days=1))
+        on_cpu = str(device) == "cpu" or not torch.cuda.is_available()
+        state = PartialState(cpu=on_cpu, timeout=timedelta(days=1))
+        if state.num_processes != world_size():
+            raise OSError(f"{world_size()} processes were started, but {state.num_processes} could be connected")
 
 # %% ../../nbs/02_perception/03_processes.ipynb #04e402ae
 def gather(value: T) -> list[T]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['import_optional', 'OnnxNetwork', 'ExportedDetector', 'onnx_detector']
 
-# %% ../../nbs/02_perception/09_runtime.ipynb #2304b7d3
+# %% ../../nbs/02_perception/09_runtime.ipynb #3ba2cdef
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..core.files import InputError, parse_json, read_bytes
 from .detectors import DetectorChoice, QueryDetector
-from .devices import Placement
+from .devices import PLAIN_CPU
 
 # %% ../../nbs/02_perception/09_runtime.ipynb #e13d2306
 def import_optional(name: str) -> Any:
@@ -56,14 +56,10 @@ class ExportedDetector(Struct):
     classes: list[str]
     side: int | tuple[int, int]
 
-# %% ../../nbs/02_perception/09_runtime.ipynb #835cb8ab
+# %% ../../nbs/02_perception/09_runtime.ipynb #3d406066
 def onnx_detector(folder: Path, choice: DetectorChoice) -> QueryDetector:
     "The detector that was exported into `folder`."
     facts = parse_json(read_bytes(folder / "detector.json"), ExportedDetector, folder / "detector.json")
-    side, network = (
-        choice.side or facts.side if isinstance(facts.side, int) else facts.side,
-        OnnxNetwork(folder / "detector.onnx"),
-    )
-    return QueryDetector(
-        choice.name, facts.classes, lambda pixels: network({"pixels": pixels}), side, Placement.of("cpu", False)
-    )
+    side = (choice.side or facts.side) if isinstance(facts.side, int) else facts.side
+    network = OnnxNetwork(folder / "detector.onnx")
+    return QueryDetector(choice.name, facts.classes, lambda pixels: network({"pixels": pixels}), side, PLAIN_CPU)

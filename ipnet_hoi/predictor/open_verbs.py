@@ -109,12 +109,12 @@ class OpenVerbs:
         links = np.column_stack([rows.human_rows, action_ids, rows.object_rows])
         return Interactions(vocabulary, found.detections, links, scores.ravel()).best_first()
 
-# %% ../../nbs/09_predictor/06_open_verbs.ipynb #17d91275
+# %% ../../nbs/09_predictor/06_open_verbs.ipynb #95dc39c1
 class Eyes:
     "A model's triplets, with the odds of the likely pairs changed by how they look."
 
-    def __init__(self, encoder: ImageText, threshold: float) -> None:
-        self.encoder, self.threshold = encoder, threshold
+    def __init__(self, encoder: ImageText) -> None:
+        self.encoder = encoder
 
     def __call__(self, image: Image.Image, found: Interactions) -> Interactions:
         (best, pairs), phrases = likely_pairs(found), [gerund(action.verb) for action in found.vocabulary.actions]

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['TABLE_COLUMNS', 'Found', 'table_rows', 'csv_text', 'from_supervision']
 
-# %% ../../nbs/09_predictor/05_results.ipynb #35f65013
+# %% ../../nbs/09_predictor/05_results.ipynb #391cfc19
 import csv
 import io
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,7 +25,7 @@ from ..core.vocabulary import name_key
 from ..data.predictions import triplet_records
 from .video import Moment
 
-# %% ../../nbs/09_predictor/05_results.ipynb #dcdcfec3
+# %% ../../nbs/09_predictor/05_results.ipynb #97a33c8e
 @dataclass(frozen=True, eq=False, repr=False)
 class Found(Interactions):
     "The triplets in one image, best first."
@@ -45,7 +45,8 @@ class Found(Interactions):
         moment: Moment | None = None,
     ) -> Self:
         "`triplets`, with the image that they were found in."
-        return cls(triplets.vocabulary, triplets.detections, triplets.links, triplets.scores, name, image, size, moment)
+        columns = {field.name: getattr(triplets, field.name) for field in fields(Interactions)}
+        return cls(**columns, name=name, image=image, size=size, moment=moment)
 
     def filter(
         self,
@@ -87,7 +88,7 @@ class Found(Interactions):
             if text := texts.get(path.suffix.lower()):
                 scratch.write_text(text(), encoding="utf-8-sig" if text == self.to_csv else "utf-8", newline="")
             else:
-                self.draw().save(scratch, quality=92)
+                scratch.write_bytes(self._picture(path))
 
     def to_records(self) -> list[dict[str, Any]]:
         "The lines of a predictions file, as dictionaries."
@@ -129,10 +130,17 @@ class Found(Interactions):
             data=data,
         )
 
-    def _repr_jpeg_(self) -> bytes:
+    def _picture(self, path: Path) -> bytes:
+        "The picture in the format that the suffix of `path` names. Pillow would not notice a full disk by itself."
+        image_format = Image.registered_extensions().get(path.suffix.lower())
+        if image_format not in Image.SAVE:
+            raise InputError(f"{path}: the name must end in .jpg, .png or the like, or in .json, .jsonl or .csv")
         content = io.BytesIO()
-        self.draw().save(content, "JPEG", quality=85)
+        self.draw().save(content, image_format, quality=90)
         return content.getvalue()
+
+    def _repr_jpeg_(self) -> bytes:
+        return self._picture(Path("picture.jpg"))
 
 # %% ../../nbs/09_predictor/05_results.ipynb #9fe8e316
 TABLE_COLUMNS = ["image", "frame", "verb", "role", "object", "score"]

@@ -5,20 +5,22 @@
 # %% auto #0
 __all__ = ['RECIPES', 'Schedule', 'Recipe', 'load_recipe']
 
-# %% ../../nbs/10_training/01_recipes.ipynb #e434cf05
+# %% ../../nbs/10_training/01_recipes.ipynb #f7e07ba2
 import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ..core.files import InputError
+from ..ipnet.best_fit import BestFit
+from ..ipnet.family import IPNetConfig
+from ..ipnet.grouping import GROUPINGS, Grouping, Priors
+from ..ipnet.hinted import HintedConfig
 from ..model.augmentation import Augmentation
-from ..ipnet.grouping import GROUPINGS, Grouping
-from ..ipnet.model import IPNetConfig
 from ..model.perturbation import BoxNoise
-from .box_finder import BoxFinderConfig
-from ..vspgmn.network import VSPGMNConfig
+from ..vspgmn.enriched import EnrichedConfig
+from ..vspgmn.family import VSPGMNConfig
 
-# %% ../../nbs/10_training/01_recipes.ipynb #375fd605
+# %% ../../nbs/10_training/01_recipes.ipynb #40005936
 @dataclass(frozen=True)
 class Schedule:
     "How long and how fast to train, with Adam."
@@ -29,7 +31,7 @@ class Schedule:
     shape: Literal["step", "two-stage", "one-cycle"] = "one-cycle"
     weight_decay: float = 0.0  # decoupled, as in AdamW
     micro_batch: int | None = None  # images in memory at once; gradients accumulate up to `batch_size`
-    validations: int = 10  # spread over the run
+    validations: int = 10  # spread over a run of `train`
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -48,16 +50,16 @@ class Schedule:
             return self.lr if progress < 0.5 else self.lr * 3
         return self.lr * min(0.04 + progress / 0.1, (1 + math.cos(math.pi * progress)) / 2)
 
-# %% ../../nbs/10_training/01_recipes.ipynb #b5782241
+# %% ../../nbs/10_training/01_recipes.ipynb #b30c6bae
 @dataclass(frozen=True)
 class Recipe:
     "What to build, how to vary its training data, and how to train it."
 
-    model: IPNetConfig | VSPGMNConfig | BoxFinderConfig
-    variation: Augmentation | BoxNoise | None
+    model: Any  # the config of a registered family
+    variation: Any  # of that family's `variation_type`, or None for none
     schedule: Schedule
 
-# %% ../../nbs/10_training/01_recipes.ipynb #c5558d8e
+# %% ../../nbs/10_training/01_recipes.ipynb #800e15e6
 RECIPES = {
     "paper": Recipe(
         IPNetConfig(flip_test=True, grouping=GROUPINGS["paper"]),
@@ -70,29 +72,19 @@ RECIPES = {
         Schedule(epochs=50, batch_size=4, lr=2e-3, weight_decay=0.01),
     ),
     "ipnet-vcoco": Recipe(
-        IPNetConfig(
-            "vit_small_patch14_dinov2.lvd142m",
-            neck=96,
-            cached=(448, 384),
-            hints=256,
+        HintedConfig(
             size=128,
             sigma=1.0,
             point_bias=-4.6,
-            whole_hills=True,
+            soft_targets=True,
             flip_test=True,
             top_k=200,
             point_thresholds=(0.01, 0.01),
             grouping=Grouping(
-                tolerance=0.35,
-                slack=0.1,
-                sharing=0.8,
-                unseen=0.1,
-                alone=0.45,
+                BestFit(tolerance=0.35, slack=0.1, sharing=0.8, unseen=0.1),
                 human_threshold=0.3,
                 object_threshold=0.05,
-                score_power=1.5,
-                prior_power=0.4,
-                reach=0.2,
+                priors=Priors(score_power=1.5, prior_power=0.4, reach=0.2, alone=0.45),
             ),
             threshold=0.15,
         ),
@@ -106,19 +98,9 @@ RECIPES = {
     ),
 }
 
-# %% ../../nbs/10_training/01_recipes.ipynb #c11ca3ca
-_LABELS_ONLY = VSPGMNConfig(
-    "",
-    0,
-    word_width=384,
-    width=96,
-    readout_width=256,
-    pose_widths=(16, 64),
-    dropout=0.15,
-    pose_dropout=0,
-    enriched=True,
-)
-_WITH_DETECTOR = replace(_LABELS_ONLY, visual="detector", visual_width=256)
+# %% ../../nbs/10_training/01_recipes.ipynb #cefbe663
+_WITH_DETECTOR = EnrichedConfig()
+_LABELS_ONLY = EnrichedConfig(visual="", visual_width=0)
 _HICO = replace(_LABELS_ONLY, width=128, readout_width=384, cues=("spatial", "semantic"), threshold=0.3)
 RECIPES |= {
     "vspgmn-paper": Recipe(
@@ -143,18 +125,12 @@ RECIPES["vspgmn-hico-finish"] = Recipe(
     Schedule(10, 128, lr=2e-3, weight_decay=0.2, validations=1, seed=1),
 )
 
-# %% ../../nbs/10_training/01_recipes.ipynb #2b16e683
-RECIPES["detector"] = Recipe(
-    BoxFinderConfig(),
-    Augmentation(scale=(0.8, 1.2), colour=0.2),
-    Schedule(epochs=20, batch_size=4, lr=1e-4, weight_decay=1e-4, validations=2),
-)
-
-# %% ../../nbs/10_training/01_recipes.ipynb #34aec637
+# %% ../../nbs/10_training/01_recipes.ipynb #64cdc0bd
 def load_recipe(recipe: str | Recipe, **changes: Any) -> Recipe:
     "A recipe by name, with `changes` to its schedule; those that are None are ignored."
     if isinstance(recipe, str):
         if recipe not in RECIPES:
             raise InputError(f"there is no recipe {recipe!r}; choose from {', '.join(RECIPES)}")
         recipe = RECIPES[recipe]
-    return replace(recipe, schedule=replace(recipe.schedule, **{k: v for k, v in changes.items() if v is not None}))
+    changes = {name: value for name, value in changes.items() if value is not None}
+    return replace(recipe, schedule=replace(recipe.schedule, **changes))
