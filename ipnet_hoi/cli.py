@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['make_parser', 'main']
 
-# %% ../nbs/14_cli.ipynb #741d4986
+# %% ../nbs/14_cli.ipynb #98077608
 import atexit
 import gc
 import os
@@ -14,49 +14,58 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import NoReturn
 
 from . import __version__
 from .commands.file_options import convert_options, evaluate_options, inspect_options
 from .commands.model_options import export_options, label_options, predict_options, train_options
 
-# %% ../nbs/14_cli.ipynb #ffdfcace
+# %% ../nbs/14_cli.ipynb #eaf69ad7
 _COMMANDS = {
-    "predict": (predict_options, "predict"),
-    "evaluate": (evaluate_options, "evaluate"),
-    "train": (train_options, "train"),
-    "inspect": (inspect_options, "inspect"),
-    "convert": (convert_options, "convert"),
-    "label": (label_options, "predict"),
-    "export": (export_options, "export"),
+    "predict": predict_options,
+    "evaluate": evaluate_options,
+    "train": train_options,
+    "inspect": inspect_options,
+    "convert": convert_options,
+    "label": label_options,
+    "export": export_options,
 }
 
-# %% ../nbs/14_cli.ipynb #83e4a3d8
+# %% ../nbs/14_cli.ipynb #757c57ab
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        "Complain about the arguments, without repeating a password that is among them."
+        from ipnet_hoi.core.files import masked
+
+        super().error(masked(message))
+
+# %% ../nbs/14_cli.ipynb #b89547a3
 def make_parser() -> ArgumentParser:
-    parser = ArgumentParser(prog="ipnet-hoi", description="Detect human-object interactions.")
+    parser = _Parser(prog="ipnet-hoi", description="Detect human-object interactions.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (describe, _) in _COMMANDS.items():
+    for name, describe in _COMMANDS.items():
         describe(commands.add_parser(name, help=describe.__doc__, description=describe.__doc__))
     return parser
 
-# %% ../nbs/14_cli.ipynb #96f89492
+# %% ../nbs/14_cli.ipynb #7e765e0a
 def main(arguments: Sequence[str] | None = None) -> int:
     "Run a command, and return its exit status."
     options = make_parser().parse_args(arguments)
     from ipnet_hoi.commands.console import say, showing_warnings
-    from ipnet_hoi.core.files import InputError
+    from ipnet_hoi.core.files import InputError, masked
 
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:
-        module = import_module(f"ipnet_hoi.commands.{_COMMANDS[options.command][1]}")
+        module = import_module(f"ipnet_hoi.commands.{options.command}")
         with showing_warnings():
             return int(getattr(module, f"{options.command}_command")(options))
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (InputError, OSError, FloatingPointError) as error:
-        say(f"error: {error}", problem=True)
+        say(masked(f"error: {error}"), problem=True)
         return 1
     except KeyboardInterrupt:
         return 130

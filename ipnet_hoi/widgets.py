@@ -156,13 +156,13 @@ def browse_errors(report: Report, count: int = 100) -> Any:
     errors = worst_errors(report, count)
     return _explorer(partial(draw_error, report.labels, errors), number=_slider("rank", 1, 1, max(len(errors), 1), 1))
 
-# %% ../nbs/12_widgets.ipynb #9e73caea
+# %% ../nbs/12_widgets.ipynb #c7ba00f6
 def try_photograph(predictor: Callable[..., Found], threshold: float = 0.4) -> Any:
     "Upload a photograph and see its triplets. The threshold can then be moved without predicting again."
 
     @lru_cache(maxsize=1)
     def predict(name: str, content: bytes) -> Found:
-        return predictor(open_image(name, content), threshold=0)
+        return predictor(open_image(content, name), threshold=0)
 
     def draw(files: Sequence[Any], threshold: float) -> tuple[Image.Image, str]:
         if not files:

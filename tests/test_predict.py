@@ -163,19 +163,22 @@ def test_the_hico_model_hides_no_interaction_by_default():
 def test_own_boxes_in_any_numbering(cli, tmp_path):
     photograph().save(tmp_path / "000000000007.jpg")
 
-    def predict(*classes, status=0):
+    def predict(classes, *options, status=0):
         boxes = [[x, y, right - x, bottom - y] for x, y, right, bottom in RIDER]
         results = [
             {"image_id": 7, "category_id": n, "bbox": box, "score": 0.95} for n, box in zip(classes, boxes, strict=True)
         ]
         (tmp_path / "boxes.json").write_text(json.dumps(results))
-        outcome = cli(
-            "predict", "000000000007.jpg", "--detections", "boxes.json", "--out", "out", "--overwrite", status=status
-        )
+        command = ["predict", "000000000007.jpg", "--model", "vspgmn-vcoco", "--detections", "boxes.json"]
+        outcome = cli(*command, *options, "--out", "out", "--overwrite", status=status)
         return outcome.err if status else lines(tmp_path / "out")
 
-    assert predict(1, 19) == predict(0, 17) == predict("Person", "horse") != []
-    assert "neither COCO's" in predict(0, 85, status=1)
+    named = predict(["Person", "horse"])
+    assert named
+    assert predict([1, 19], "--vocabulary", "coco91") == named
+    assert predict([0, 17], "--vocabulary", "coco80") == named
+    assert predict(["worker", "horse"], "--person", "worker") == named
+    assert "--vocabulary" in predict([1, 19], status=1)
 
 
 def test_a_url(cli, tmp_path):

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['add_device_options', 'add_model_options', 'predict_options', 'label_options', 'train_options', 'export_options']
 
-# %% ../../nbs/13_commands/03_model_options.ipynb #39036d75
+# %% ../../nbs/13_commands/03_model_options.ipynb #6a42ac44
 import argparse
 from argparse import ArgumentParser
 from pathlib import Path
 
-from .file_options import add_label_options
+from .file_options import add_class_options, add_label_options
 
 # %% ../../nbs/13_commands/03_model_options.ipynb #10fda1c2
 def add_device_options(parser: ArgumentParser) -> None:
@@ -19,28 +19,30 @@ def add_device_options(parser: ArgumentParser) -> None:
     add("--bfloat16", action=argparse.BooleanOptionalAction, help="(default: where the hardware has it)")
     add("--compile", action="store_true", help="compile an IP-Net first, which pays on a GPU")
 
-# %% ../../nbs/13_commands/03_model_options.ipynb #b2278af7
+# %% ../../nbs/13_commands/03_model_options.ipynb #3c5fa5a0
 def add_model_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", nargs="+", metavar="SOURCE", help="images, videos, folders, patterns, URLs or camera:0")
     add("--model", metavar="NAME|DIR", help="vspgmn-vcoco (default), vspgmn-hico, ipnet-vcoco, a folder or a hub name")
     add("--verbs", metavar="A,B,...", help="find these verbs, without training (downloads an image-text model)")
     add("--eyes", action="store_true", help="check vspgmn-hico's verbs against that image-text model")
-    add("--detections", type=Path, metavar="FILE", help="COCO instances or results, in place of the detector")
+    add("--detections", type=Path, metavar="FILE", help="boxes in a file or a folder, in place of the detector")
     add("--detector", metavar="NAME|DIR", help="a transformers detection model, or fasterrcnn_resnet50_fpn")
     add("--side", type=int, metavar="PIXELS", help="the short side that the detector sees")
     add("--fast", action="store_true", help="the fastest setting, which is less accurate")
     add("--poses", action="store_true", help="also estimate poses, with Keypoint R-CNN")
-    add("--overwrite", action="store_true", help="replace earlier outputs (never an input)")
+    add("--overwrite", action="store_true", help="replace what an earlier run wrote (never an input)")
+    add_class_options(parser)
     add_device_options(parser)
 
-# %% ../../nbs/13_commands/03_model_options.ipynb #14b9d5d9
+# %% ../../nbs/13_commands/03_model_options.ipynb #01175586
 def predict_options(parser: ArgumentParser) -> None:
     "find and draw the interactions in photographs and videos"
     add_model_options(parser)
     add = parser.add_argument
     add("--out", type=Path, metavar="DIR", help="for predictions.jsonl and the pictures (default: a new one in runs/)")
     add("--threshold", type=float, metavar="T", help="the lowest score (default: the model's; 0 for scoring)")
+    add("--resume", action="store_true", help="finish the run in DIR (default: the last one in runs/)")
     add("--no-draw", action="store_true", help="write no pictures")
     add("--csv", action="store_true", help="also write predictions.csv")
 

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['LINES', 'TABLE', 'STATE', 'RECORD', 'REPLACEMENT', 'RunRecord', 'read_record', 'unfinished', 'Step', 'Done',
-           'read_log', 'append_log', 'analysed_images', 'WrittenFiles']
+           'read_log', 'append_log', 'WrittenFiles']
 
-# %% ../../nbs/07_data/19_runs.ipynb #e0652024
+# %% ../../nbs/07_data/19_runs.ipynb #1201d09f
 import contextlib
 import os
 from collections import defaultdict
@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ..core.files import T, fingerprint, parse_json, read_bytes, some
+from ..core.files import InputError, fingerprint, parse_json, read_bytes, some
 
 # %% ../../nbs/07_data/19_runs.ipynb #433a3669
 LINES = "predictions.jsonl"
@@ -42,14 +42,10 @@ def read_record(folder: Path) -> RunRecord | None:
     path = folder / RECORD
     return parse_json(read_bytes(path), RunRecord, path) if os.path.isfile(path) else None
 
-# %% ../../nbs/07_data/19_runs.ipynb #8e646c93
-def _run_folder(path: Path) -> Path:
-    return path.parent if path.name == LINES else path
-
-
+# %% ../../nbs/07_data/19_runs.ipynb #2814bb4b
 def unfinished(path: Path) -> str | None:
     "Why the predictions at `path`, a run's folder or its lines, are not all that was asked for, if that is so."
-    folder = _run_folder(path)
+    folder = path.parent if path.name == LINES else path
     record = read_record(folder)
     advice = "To finish it, repeat its predict command with --resume"
     if record and not record.finished:
@@ -78,8 +74,8 @@ class Done(Struct, tag="done"):
 
     source: str
 
-# %% ../../nbs/07_data/19_runs.ipynb #abd73f4e
-def read_log(folder: Path, name: str, shape: type[T] | Any) -> Iterator[T]:
+# %% ../../nbs/07_data/19_runs.ipynb #3f31814f
+def read_log(folder: Path, name: str, shape: Any) -> Iterator[Any]:
     "The entries that all processes made in the log called `name` of the run in `folder`."
     decoder = msgspec.json.Decoder(shape)
     for path in sorted((folder / STATE).glob(f"{name}-*.jsonl")):
@@ -94,16 +90,7 @@ def append_log(folder: Path, name: str, rank: int, entry: object) -> None:
     with (folder / STATE / f"{name}-{rank}.jsonl").open("ab") as file:
         file.write(b"\n" + msgspec.json.encode(entry))  # the break comes first, to end a torn line
 
-# %% ../../nbs/07_data/19_runs.ipynb #e1e96580
-def analysed_images(path: Path) -> set[str] | None:
-    "The sources that the run at `path` analysed, whether or not it found anything. None if it left no record."
-    folder = _run_folder(path)
-    if read_record(folder) is None:
-        return None
-    entries: Iterator[Step | Done] = read_log(folder, "journal", Step | Done)
-    return {entry.source for entry in entries}
-
-# %% ../../nbs/07_data/19_runs.ipynb #ce876335
+# %% ../../nbs/07_data/19_runs.ipynb #8708aa5d
 class WrittenFiles:
     "The pictures and tables that runs have written into `folder`."
 
@@ -122,6 +109,8 @@ class WrittenFiles:
 
     def add(self, file: Path, name: str, rank: int = 0) -> None:
         "Move `file` into the folder as `name`. It is listed first, so that a kill leaves no file unlisted."
+        if os.path.lexists(self.folder / name) and name not in self:
+            raise InputError(f"{self.folder / name} is in the way, and no run wrote it")
         content = fingerprint(file)
         append_log(self.folder, "written", rank, (name, content))
         self.fingerprints[name].add(content)

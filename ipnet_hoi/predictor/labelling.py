@@ -16,13 +16,14 @@ from ..core.records import Labels, Sample
 from ..core.vocabulary import merge_vocabularies
 from .results import Found
 
-# %% ../../nbs/09_predictor/09_labelling.ipynb #16a8a27e
+# %% ../../nbs/09_predictor/09_labelling.ipynb #1bf2283a
 def labelled_sample(found: Found, floor: float = 0.02) -> Sample:
     "A result as a sample whose links are its triplets with a score of at least `floor`."
     found = found[found.scores >= floor]
     is_known = found.vocabulary.object_ids(found.detections.labels) >= 0
     detections = replace(found.detections[is_known], features=None)
-    new_rows = np.append(np.where(is_known, is_known.cumsum() - 1, -1), -1)
+    new_rows = np.where(is_known, is_known.cumsum() - 1, -1)
+    new_rows = np.append(new_rows, -1)  # so that no object, at row -1, stays no object
     links = np.column_stack([new_rows[found.human_rows], found.action_ids, new_rows[found.object_rows]])
     weights = found.scores.clip(max=1).round(3)
     return Sample(found.name, found.size, detections, links, image=found.image, weights=weights)
