@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .heads import PAPER_POINT_BIAS, Heads
 
-# %% ../../nbs/04_ipnet/06_network.ipynb #ad381cfa
+# %% ../../nbs/04_ipnet/06_network.ipynb #d12077ee
 class IPNet(nn.Module):
     "Images to a heatmap of interaction points for each action, and a map of interaction vectors."
 
@@ -33,7 +33,11 @@ class IPNet(nn.Module):
 
     def forward(self, *inputs: Tensor, every_stack: bool = False) -> tuple[Tensor, Tensor]:
         "Point logits and vectors, each (batch, stacks, channels, rows, columns), from the backbone's `inputs`."
-        stacks = list(zip(self.heads, self.backbone(*inputs), strict=True))
+        return self.maps(self.backbone(*inputs), every_stack)
+
+    def maps(self, feature_maps: list[Tensor], every_stack: bool = False) -> tuple[Tensor, Tensor]:
+        "The same, from the backbone's outputs."
+        stacks = list(zip(self.heads, feature_maps, strict=True))
         if not (self.training or every_stack):
             stacks = stacks[-1:]
         logits, vectors = zip(*(heads(features) for heads, features in stacks), strict=True)

@@ -6,7 +6,7 @@
 __all__ = ['MAX_SIZE', 'PointsConfig', 'configured_ipnet', 'point_outputs', 'speed_up_ipnet', 'letterbox_of', 'draw_links',
            'point_targets', 'PointLoss', 'PointPostprocessor']
 
-# %% ../../nbs/04_ipnet/15_shared_parts.ipynb #161429a0
+# %% ../../nbs/04_ipnet/15_shared_parts.ipynb #9ef4ab74
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.boxes import Floats
 from ..core.files import InputError
 from ..core.images import sample_image
 from ..core.letterbox import Letterbox
@@ -110,7 +111,7 @@ class PointLoss:
         weight = VECTOR_WEIGHT * (2 if config.whole_vectors else 1)  # it applies in the unit that the head predicts
         return ipnet_loss(outputs["logits"], outputs["vectors"], targets["points"], config.sigma, weight)
 
-# %% ../../nbs/04_ipnet/15_shared_parts.ipynb #ad8c89e7
+# %% ../../nbs/04_ipnet/15_shared_parts.ipynb #d92c92cc
 @dataclass(frozen=True)
 class PointPostprocessor:
     "Decodes the last stack's maps into points, and groups them with the detections."
@@ -130,7 +131,12 @@ class PointPostprocessor:
         thresholds = threshold_table(self.spec.vocabulary, self.spec.counts, *config.point_thresholds)
         prior = class_prior(self.spec.counts)
         results = []
-        for points, sample in zip(self.points(outputs, samples), samples, strict=True):
+        for image, (points, sample) in enumerate(zip(self.points(outputs, samples), samples, strict=True)):
             size = letterbox_of(sample, config).size
-            results.append(group(points, sample.given, size, self.spec.vocabulary, config.grouping, thresholds, prior))
+            tables = thresholds, prior, self.streams(outputs, image, sample)
+            results.append(group(points, sample.given, size, self.spec.vocabulary, config.grouping, *tables))
         return results
+
+    def streams(self, outputs: Batch, image: int, sample: Sample) -> Floats | None:
+        "The scores of each box for each action, in a network that has them."
+        return None
