@@ -4,6 +4,7 @@ import io
 import json
 import struct
 from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -102,6 +103,7 @@ class FakePredictor:
 
     threshold = 0.25
     runs_on = "cpu, faked"
+    model = SimpleNamespace(vocabulary=SCENE_VOCABULARY)
 
     def __init__(self, model):
         self.folder = model or "fake"

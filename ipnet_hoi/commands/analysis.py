@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Analyser', 'input_files', 'run_settings', 'Tally', 'progress_bar', 'counted']
 
-# %% ../../nbs/13_commands/09_analysis.ipynb #4588a24f
+# %% ../../nbs/13_commands/09_analysis.ipynb #a6c81211
 import argparse
 import math
+import os
 import re
 import zlib
 from collections.abc import Sequence
@@ -61,11 +62,11 @@ def input_files(options: argparse.Namespace, sources: Sequence[Source]) -> list[
     "The files that a command reads, and so may never replace."
     return [options.detections, *(source.place for source in sources if isinstance(source.place, Path))]
 
-# %% ../../nbs/13_commands/09_analysis.ipynb #6a727a84
+# %% ../../nbs/13_commands/09_analysis.ipynb #32d26a49
 _WEIGHT_SUFFIXES = {".safetensors", ".onnx"}
 _LABEL_SUFFIXES = {".json", ".txt", ".xml", ".yaml"}
-_SETTINGS = ("verbs", "eyes", "side", "fast", "poses", "compile", "no_draw", "person", "skip_bad")
-_FILE_SETTINGS = ("detections", "detector", "vocabulary")
+_SETTINGS = ("eyes", "side", "fast", "poses", "compile", "no_draw", "person", "skip_bad")
+_FILE_SETTINGS = ("detections", "detector", "vocabulary", "verbs")  # each may name a file
 
 
 def _by_content(given: str | Path | None) -> str | None:
@@ -73,9 +74,9 @@ def _by_content(given: str | Path | None) -> str | None:
     if given is None:
         return None
     path = Path(given)
-    if path.is_file():
+    if os.path.isfile(path):
         return f"file {fingerprint(path, most=None)}"
-    if not path.is_dir():
+    if not os.path.isdir(path):
         return masked(str(given))
     if (path / "model.json").is_file():  # a training run's folder also has its curves and its cache
         files = [path / "model.json", *(file for file in sorted(path.iterdir()) if file.suffix in _WEIGHT_SUFFIXES)]

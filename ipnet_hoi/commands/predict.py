@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['predict_command']
 
-# %% ../../nbs/13_commands/10_predict.ipynb #0b606b0b
+# %% ../../nbs/13_commands/10_predict.ipynb #15dc4e29
 import argparse
 import itertools
 import os
@@ -20,12 +20,11 @@ from .console import check_outputs, say
 from .pictures import Picture, picture_names
 from .stopping import Stop
 from ..core.files import InputError, T, locked, reason
-from ..core.records import Interactions, link_table
-from ..data.predictions import gather_lines
+from ..core.records import Interactions
 from ..data.runs import LINES, TABLE, RunRecord, WrittenFiles
 from ..evaluation.report import format_table
 from ..perception.processes import gather, is_main_process, join_processes, rank, share, world_size
-from ..predictor.journal import Journal, Kept, tidy
+from ..predictor.journal import Journal, Kept, tidy, triplets_of
 from ..predictor.run_folders import RunFolder, choose_folder, finish_run, start_run
 from ..predictor.sources import Frame, Source, SourceError, list_sources, read_sources
 
@@ -73,7 +72,7 @@ def _plan(options: argparse.Namespace, sources: Sequence[Source], cleanup: ExitS
     check_outputs(existing, input_files(options, sources), overwrite=True)
     return _Plan(choose_folder(out, outputs, options.resume, options.overwrite), pictures)
 
-# %% ../../nbs/13_commands/10_predict.ipynb #3b09e909
+# %% ../../nbs/13_commands/10_predict.ipynb #390ec4b7
 @dataclass
 class _Worker:
     analyser: Analyser
@@ -138,7 +137,7 @@ class _Worker:
         number = frame.moment.number if frame.moment else None
         lines = self.kept.lines(source.name, number)
         if lines is not None:
-            return link_table(gather_lines([lines], source.name).found)
+            return triplets_of(lines, self.analyser.predictor.model.vocabulary)
         try:
             found = self.analyser(frame)
         except InputError as error:
