@@ -220,10 +220,16 @@ def test_an_address_in_the_wrong_place_is_masked_too(cli, capsys):
     assert "s3cret" not in errors and "t0ken" not in errors
 
 
-def test_an_address_whose_host_is_unclear_is_refused():
+@pytest.mark.parametrize("password", ["s3c@ret/more", "1234#more", "1234/s3c"])
+def test_an_address_whose_host_is_unclear_is_refused(password):
     with pytest.raises(InputError, match="%40") as caught:
-        list_sources("http://ann:s3c@ret/more@127.0.0.1/a.jpg")
-    assert "s3c" not in str(caught.value) and "more" not in str(caught.value)
+        list_sources(f"http://ann:{password}@127.0.0.1/a.jpg")
+    assert str(caught.value).startswith("http://***@127.0.0.1/a.jpg: ")
+
+
+def test_an_address_without_a_host_keeps_its_password_apart():
+    address = Address.parse("http://ann:s3cret@/a.jpg")
+    assert (address.url(), str(address)) == ("http:///a.jpg", "http://***@/a.jpg")
 
 
 def test_a_password_in_a_cameras_path_stays_out_of_its_name():

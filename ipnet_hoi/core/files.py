@@ -18,12 +18,14 @@ from typing import TypeVar
 
 import msgspec
 
-# %% ../../nbs/01_core/02_files.ipynb #a0ff5446
+# %% ../../nbs/01_core/02_files.ipynb #b2194b7a
 _SCHEME = (
     r"(?:(?<![\w+.-])[a-z][\w+.-]{1,15}://|\b(?:https?|rtsps?|rtmps?|s?ftp):[/\\](?![/\\]))"  # a Path drops one slash
 )
 _SECRETS = [
-    # A password may hold any character. A colon and digits before a slash are a port.
+    # What looks like a port starts a password if a second host comes after it.
+    re.compile(rf"(?i)({_SCHEME})[\w-]+:\d+[/?#]\S*(?=@[\w.-]+[:/]\S)"),
+    # Otherwise a password may hold any character, and digits before a slash are a port.
     re.compile(rf"(?i)({_SCHEME})(?:[^\s/?#:\[]*:(?!\d+(?:[/?#\s]|: )|\s)\S*|[^\s/?#]*)(?=@)"),
     re.compile(rf"(?i)({_SCHEME}[^\s?#]*[?#])\S*[^\s:,)'\"]"),
 ]

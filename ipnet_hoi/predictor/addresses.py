@@ -16,21 +16,22 @@ from urllib.parse import quote, unquote, urlsplit
 from .. import __version__
 from ..core.files import InputError, masked, reason
 
-# %% ../../nbs/09_predictor/00_addresses.ipynb #02a8e784
+# %% ../../nbs/09_predictor/00_addresses.ipynb #f9a40409
 _ADDRESS = re.compile(
     r"""(?P<scheme>[a-z][\w+.-]+)://
     (?:(?P<credentials>
         [^/?\#]*  # up to an @ before the path,
         | [^/?\#:\[]*:(?!\d+(?:[/?\#]|$)).*?  # or further, after a colon that starts no port
-    )@(?=[\w.\-\[\]:]+(?:[/?\#]|$)))?  # which a host follows
+    )@(?=[^/?\#@]*(?:[/?\#]|$)))?  # which a host follows
     (?P<rest>.*)""",
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
 _PLAIN_WORD_BEFORE_AT = re.compile(r"[\w-]+[/?#].*@")
+_PORT_BEFORE_AT = re.compile(r"[\w-]+:\d+[/?#].*@[\w.-]+[:/]")
 _PASSWORD_IN_PATH = re.compile(r"(?i)(password|passwd|pwd)=[^&/]*")  # as some cameras want it
 _KEPT_IN_URL = "%/:=&?~#+!$,;'@()*[]"
 
-# %% ../../nbs/09_predictor/00_addresses.ipynb #78411970
+# %% ../../nbs/09_predictor/00_addresses.ipynb #1dfa23ba
 @dataclass(frozen=True, repr=False)
 class Address:
     "A place on the network."
@@ -69,8 +70,9 @@ class Address:
 
     @property
     def is_ambiguous(self) -> bool:
-        "Whether what passes for the host may as well be the middle of the password."
-        return self.credentials is not None and bool(_PLAIN_WORD_BEFORE_AT.match(self.rest))
+        "Whether what passes for the host may as well be a part of the credentials."
+        pattern = _PLAIN_WORD_BEFORE_AT if self.credentials else _PORT_BEFORE_AT
+        return pattern.match(self.rest) is not None
 
     @property
     def fingerprint(self) -> str:

@@ -131,12 +131,13 @@ def _on_disk(given: str | os.PathLike[str]) -> list[Source]:
     sources += [_missing(error.filename, f"cannot be listed ({reason(error)})") for error in errors]
     return sources or [_missing(given, problem)]
 
-# %% ../../nbs/09_predictor/02_sources.ipynb #9c80fe28
+# %% ../../nbs/09_predictor/02_sources.ipynb #cceaa5b7
 def _on_network(address: Address) -> Source:
     if address.scheme not in ("http", "https", *_STREAM_SCHEMES):
         return Source(address.name, InputError(f"{address}: only http, https, rtsp and rtmp addresses are read"))
     if address.is_ambiguous:
-        return Source(address.name, InputError(f"{address}: write each @ but the one before the host as %40"))
+        advice = "write a password's @, /, ? and # as %40, %2F, %3F and %23, and a path's @ as %40"
+        return Source(address.name, InputError(f"{address}: it is unclear where the host begins; {advice}"))
     is_video = address.scheme in _STREAM_SCHEMES or Path(address.name).suffix.lower() in VIDEO_SUFFIXES
     return Source(address.name, address, is_video)
 
