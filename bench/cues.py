@@ -22,7 +22,8 @@ VARIANTS = {
 
 if __name__ == "__main__":
     training, val = (read_labels(sys.argv[1], split=split) for split in ["train", "val"])
-    path, recipe = Path(sys.argv[2]), RECIPES["vspgmn-labels"]
+    path = Path(sys.argv[2])
+    recipe = RECIPES["vspgmn-labels"]
     results = json.loads(path.read_text()) if path.exists() else {}  # an interrupted run goes on
     for seed in range(3):
         for name, changes in VARIANTS.items():

@@ -15,7 +15,8 @@ from ipnet_hoi.training.recipes import RECIPES
 
 def rows(folder, device="cuda", recipe=RECIPES["paper"], images=580, batch=32, compile=True):
     "The other arguments let a CPU go through the same steps in small."
-    recipe, scenes = replace(recipe, model=replace(recipe.model, flip_test=False)), make_scenes(images)
+    recipe = replace(recipe, model=replace(recipe.model, flip_test=False))
+    scenes = make_scenes(images)
     for sample in scenes.samples:
         sample.image.resize((640, 480)).save(folder / f"{sample.name}.jpg")
     samples = [
@@ -37,7 +38,8 @@ def rows(folder, device="cuda", recipe=RECIPES["paper"], images=580, batch=32, c
 
         yield Row(f"batch of {count}, per image, with grouping", 1000 * seconds(predict, 10, 3) / count, unit="ms")
 
-    few, whole = replace(labels, samples=labels.samples[:4]), recipe.schedule.batch_size
+    few = replace(labels, samples=labels.samples[:4])
+    whole = recipe.schedule.batch_size
     settings = {"epochs": 3, "micro_batch": whole, "validations": 1, "compile": compile, "progress": False}
     history = train(labels, None, recipe, validation=few, device=device, **settings).history
     yield Row("training, per image, from JPEG files", 1000 * history[1].seconds / (images // whole * whole), unit="ms")

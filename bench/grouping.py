@@ -29,10 +29,8 @@ def scorer(name, labels, cache):
     totals = model.counts.sum(axis=1)[model.vocabulary.takes_object]
 
     def score(grouping=model.config.grouping, thresholds=model.config.point_thresholds):
-        table, pairs = (
-            threshold_table(model.vocabulary, model.counts, *thresholds),
-            zip(points, labels.samples, strict=True),
-        )
+        table = threshold_table(model.vocabulary, model.counts, *thresholds)
+        pairs = zip(points, labels.samples, strict=True)
         found = {s.name: group(own, s.given, s.size, model.vocabulary, grouping, table, prior) for own, s in pairs}
         result = evaluate(labels, found, pairs_only=True).main
         usual = result.groups["mean"]
@@ -44,19 +42,19 @@ def scorer(name, labels, cache):
 
 def figure(result, images, minus=None, classes="all"):
     "A mean with its 95% interval, or its gain over another. Both get the same weights, so a gain is paired."
-    value, draws = result.means[classes], resampled_means(result, images)[classes]
+    value = result.means[classes]
+    draws = resampled_means(result, images)[classes]
     if minus is not None:
-        value, draws = value - minus.means[classes], draws - resampled_means(minus, images)[classes]
+        value = value - minus.means[classes]
+        draws = draws - resampled_means(minus, images)[classes]
     low, high = 100 * interval_around(value, draws)
     return f"{100 * value:{'' if minus is None else '+'}.1f} ({low:.1f} to {high:.1f})"
 
 
 def main(path, images, with_pool, without_pool, cache=None):
-    labels, cache, choice = (
-        read_labels(path, images=images),
-        FeatureCache(cache and Path(cache)),
-        load_model(with_pool).detector,
-    )
+    labels = read_labels(path, images=images)
+    cache = FeatureCache(cache and Path(cache))
+    choice = load_model(with_pool).detector
     detector = load_detector(choice.name, side=choice.side)
     samples = [replace(sample, detected=choice.selection(detector(sample.image, cache))) for sample in labels.samples]
     pooled, plain = (scorer(name, replace(labels, samples=samples), cache) for name in (with_pool, without_pool))

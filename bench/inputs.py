@@ -18,7 +18,8 @@ def random_boxes(rng, count, size=(640, 480)):
 
 def crowd(rng, people, things, features=0, size=(640, 480)):
     "True boxes of COCO's classes, with poses and perhaps features."
-    boxes, objects = random_boxes(rng, people + things, size), load_vocabulary("vcoco").objects
+    boxes = random_boxes(rng, people + things, size)
+    objects = load_vocabulary("vcoco").objects
     labels = ["person"] * people + [objects[n] for n in rng.integers(1, 80, things)]
     poses = np.array([standing_pose(box) for box in boxes]).reshape(-1, 17, 3)
     poses[..., :2] += rng.normal(0, 3, (len(boxes), 17, 2))
@@ -29,7 +30,8 @@ def crowd(rng, people, things, features=0, size=(640, 480)):
 
 def hico_like_labels(rng, images):
     "Labels with HICO-DET's classes and its 3.5 pairs an image."
-    hico, samples = load_vocabulary("hico"), []
+    hico = load_vocabulary("hico")
+    samples = []
     for number in range(images):
         classes = [hico.classes[n] for n in rng.integers(600, size=rng.integers(8))]
         names = [name for _, thing in classes for name in ("person", hico.objects[thing])]
@@ -41,14 +43,20 @@ def hico_like_labels(rng, images):
 
 def guesses(rng, labels, each=100):
     "`each` triplets an image: a fifth near a true pair, and the others anywhere with any class."
-    classes, count = np.array(labels.vocabulary.classes), each * len(labels)
-    (actions, things), images = classes[rng.integers(len(classes), size=count)].T, np.arange(count) // each
-    humans, objects = random_boxes(rng, count), random_boxes(rng, count)
+    classes = np.array(labels.vocabulary.classes)
+    count = each * len(labels)
+    actions, things = classes[rng.integers(len(classes), size=count)].T
+    images = np.arange(count) // each
+    humans = random_boxes(rng, count)
+    objects = random_boxes(rng, count)
     for number, sample in enumerate(labels.samples):
         if len(truth := labels.interactions(sample)):
-            near, rows = truth[rng.integers(len(truth), size=each // 5)], number * each + np.arange(each // 5)
+            near = truth[rng.integers(len(truth), size=each // 5)]
+            rows = number * each + np.arange(each // 5)
             shift = np.tile(rng.normal(0, 8, (len(near), 2)), 2)
-            humans[rows], objects[rows] = near.human_boxes + shift, near.object_boxes + shift
-            actions[rows], things[rows] = near.action_ids, near.object_ids
+            humans[rows] = near.human_boxes + shift
+            objects[rows] = near.object_boxes + shift
+            actions[rows] = near.action_ids
+            things[rows] = near.object_ids
     found = TripletTable(labels.vocabulary, humans.round(2), actions, things, objects.round(2), rng.random(count))
     return Predictions([sample.name for sample in labels.samples], images, found)

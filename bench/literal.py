@@ -32,7 +32,8 @@ def algorithm_1(points, boxes, scores, is_person, thresholds=(0.4, 0.1, 0.05), m
             for x, y, vx, vy, action, score in points:
                 if scores[h] > thresholds[0] and scores[o] > thresholds[1] and score > thresholds[2]:
                     own = (x - vx, y - vy, x + vx, y + vy)
-                    (hx, hy), (ox, oy) = _centre(human), _centre(thing)
+                    hx, hy = _centre(human)
+                    ox, oy = _centre(thing)
                     reference = (min(hx, ox), min(hy, oy), max(hx, ox), max(hy, oy))
                     distances = [math.dist(a, b) for a, b in zip(_corners(own), _corners(reference), strict=True)]
                     if _overlaps(own, human) and _overlaps(own, thing) and max(distances) < max_corner:
@@ -55,7 +56,8 @@ def decode_per_class(heat, vectors, top_k=100, stride=4):
 
 def heatmaps(rows, actions, cells, sigma=3.5):
     "One sample's target heatmaps in NumPy, from rows of (action, column, row, ...)."
-    heat, radius = np.zeros((actions, cells, cells), dtype=np.float32), int(3 * sigma)
+    heat = np.zeros((actions, cells, cells), dtype=np.float32)
+    radius = int(3 * sigma)
     y, x = np.ogrid[:cells, :cells]
     for action, column, row, *_ in rows:
         near = (abs(x - column) <= radius) & (abs(y - row) <= radius)
@@ -67,7 +69,8 @@ def heatmaps(rows, actions, cells, sigma=3.5):
 def dense_focal_loss(logits, heat):
     "CornerNet's loss as it is usually written, on clamped probabilities."
     p = logits.sigmoid().clamp(1e-4, 1 - 1e-4)
-    positive, negative = heat.eq(1).float(), heat.lt(1).float()
+    positive = heat.eq(1).float()
+    negative = heat.lt(1).float()
     hits = (torch.log(p) * torch.pow(1 - p, 2) * positive).sum()
     misses = (torch.log(1 - p) * torch.pow(p, 2) * torch.pow(1 - heat, 4) * negative).sum()
     return -(hits + misses) / positive.sum().clamp(min=1)
@@ -81,13 +84,18 @@ def _iou(a, b):
 
 def hico_ap(truth, guesses):
     "One class's 11-point AP. `truth` is (image, human, object); `guesses` also have a score."
-    taken, hits, precision, recall = set(), 0, [], []
+    taken = set()
+    hits = 0
+    precision = []
+    recall = []
     for rank, (image, human, thing, _) in enumerate(sorted(guesses, key=lambda g: (-g[3], g[0])), 1):
-        best, most = None, -1
+        best = None
+        most = -1
         for number, (where, true_human, true_thing) in enumerate(truth):
             overlap = min(_iou(human, true_human), _iou(thing, true_thing))
             if where == image and overlap > most:
-                best, most = number, overlap
+                best = number
+                most = overlap
         if most >= 0.5 and best not in taken:
             taken.add(best)
             hits += 1
@@ -99,8 +107,10 @@ def hico_ap(truth, guesses):
 
 def _spatial(boxes, size):
     "The sixteen numbers of every edge, as (sender, receiver, 16)."
-    count, size = len(boxes), torch.as_tensor(size, dtype=boxes.dtype)
-    sides, centres = boxes[:, 2:] - boxes[:, :2], (boxes[:, 2:] + boxes[:, :2]) / 2
+    count = len(boxes)
+    size = torch.as_tensor(size, dtype=boxes.dtype)
+    sides = boxes[:, 2:] - boxes[:, :2]
+    centres = (boxes[:, 2:] + boxes[:, :2]) / 2
     own = torch.cat([boxes / size.repeat(2), sides.prod(1, keepdim=True) / size.prod()], dim=1)
     parts = [own[:, None].expand(-1, count, -1), own.expand(count, -1, -1)]
     parts += [(boxes[:, None, :2] - boxes[:, :2]) / sides, (sides[:, None] / sides).log()]
@@ -121,7 +131,8 @@ def vspgmn_logits(network, boxes, size, people, looks, words, poses, each=False)
         rows = torch.cat(parts, dim=1)
         return torch.stack([layer(row) for row in rows]) if each else layer(rows)
 
-    count, spatial = len(boxes), _spatial(boxes, size)
+    count = len(boxes)
+    spatial = _spatial(boxes, size)
     j, i = torch.tensor([(j, i) for j in range(count) for i in range(count) if i != j]).T  # by receiver
 
     def heard(graph, edges, messages):
@@ -136,10 +147,12 @@ def vspgmn_logits(network, boxes, size, people, looks, words, poses, each=False)
     f = apply(semantic.edge.whole, words[i], words[j]).relu()
     v = apply(visual.node, looks, heard(visual, e, looks[i] + e)).relu()
     w = apply(semantic.node, words, heard(semantic, f, words[i])).relu()
-    h, o = j[people[j]], i[people[j]]
+    h = j[people[j]]
+    o = i[people[j]]
     hidden = apply(readout.pair.whole, v[o], w[o], spatial[o, h], v[h], w[h]).relu()
 
-    sides, centres = boxes[:, 2:] - boxes[:, :2], (boxes[:, 2:] + boxes[:, :2]) / 2
+    sides = boxes[:, 2:] - boxes[:, :2]
+    centres = (boxes[:, 2:] + boxes[:, :2]) / 2
     x = (poses[h, :, :2] - centres[o, None]) / torch.as_tensor(size, dtype=boxes.dtype)
     y = (poses[h, :, :2] - centres[h, None]) / sides[h, None]
     x = _pose_layer(pose.relative[1], _pose_layer(pose.relative[0], x))

@@ -11,10 +11,8 @@ from ipnet_hoi.predictor.video import Moment, video_writer
 
 
 def rows(folder):
-    photograph, sizes = (
-        sample_photograph().crop((300, 0, 640, 272)),
-        np.random.default_rng(0).integers(250, 900, (2000, 2)),
-    )
+    photograph = sample_photograph().crop((300, 0, 640, 272))
+    sizes = np.random.default_rng(0).integers(250, 900, (2000, 2))
     for count in [200, 2000]:
         (photos := folder / f"photos{count}").mkdir()
         with video_writer(video := folder / f"{count}.mp4") as write:

@@ -24,12 +24,14 @@ SIZE = (512, 512)
 
 
 def _grouping(rng, people, things):
-    hico, frame = replace(load_vocabulary("hico"), classes=(), rare=()), Letterbox(SIZE, 512)
+    hico = replace(load_vocabulary("hico"), classes=(), rare=())
+    frame = Letterbox(SIZE, 512)
     found = crowd(rng, people, things, size=SIZE)
     truth = link(hico, found, rng.integers([0, 0, people], [people, 117, len(found)], (100, 3)))
     rows = target_rows(truth, frame)[None]
     heat = draw_heatmaps(rows, 117, 128) * torch.rand(1, 117, 1, 1) * 0.9 + torch.rand(1, 117, 128, 128) * 0.01
-    vectors, plain = draw_vectors(rows, 128), (found.boxes.tolist(), found.scores.tolist(), found.is_person.tolist())
+    vectors = draw_vectors(rows, 128)
+    plain = (found.boxes.tolist(), found.scores.tolist(), found.is_person.tolist())
     baseline = seconds(lambda: literal.algorithm_1(literal.decode_per_class(heat[0], vectors[0]), *plain), 5)
     for name in ["paper", "best-fit"]:
         ours = seconds(
@@ -44,7 +46,8 @@ def _graph(rng, people, things):
     network = model.network.eval()
     found = crowd(rng, people, things, 1024, SIZE)
     boxes, looks, poses = (torch.tensor(x).float() for x in (found.boxes, found.features, found.poses))
-    words, is_person = network.words[model.vocabulary.object_ids(found.labels)], torch.tensor(found.is_person)
+    words = network.words[model.vocabulary.object_ids(found.labels)]
+    is_person = torch.tensor(found.is_person)
     baseline = seconds(lambda: literal.vspgmn_logits(network.body, boxes, SIZE, is_person, looks, words, poses), 9)
     fast = for_inference(model, Placement.of("cpu"))
     ours = seconds(lambda: fast.forward(collate([fast.transform.nodes(found, np.array(SIZE))])), 30)

@@ -45,7 +45,8 @@ def stock(paths):
 
 
 def rows(folder):
-    paths, once = _photographs(photos := folder / "photos"), {"repeat": 1, "warm": 0}
+    paths = _photographs(photos := folder / "photos")
+    once = {"repeat": 1, "warm": 0}
     (detect := stock(paths))(paths[:1])
     baseline = seconds(detect, **once) / len(paths)
     run(*COMMAND, "export", "vspgmn-vcoco", "--out", folder / "int8", "--int8", *paths[:4])

@@ -22,10 +22,12 @@ def _boxed(found):
 
 def round_trip(labels, training, names=("best-fit", "paper")):
     "Recall and precision of the boxed pairs for each grouping, with the possible classes learned from `training`."
-    table, counts = threshold_table(labels.vocabulary, count_classes(training)), np.zeros((len(names), 3))
+    table = threshold_table(labels.vocabulary, count_classes(training))
+    counts = np.zeros((len(names), 3))
     for sample in labels.samples:
         truth = labels.interactions(sample)
-        points, wanted = perfect_points(truth, Letterbox(sample.size, 512)), _boxed(truth)
+        points = perfect_points(truth, Letterbox(sample.size, 512))
+        wanted = _boxed(truth)
         for row, name in enumerate(names):
             got = _boxed(group(points, sample.detections, sample.size, labels.vocabulary, GROUPINGS[name], table))
             counts[row] += len(got & wanted), len(wanted), len(got)

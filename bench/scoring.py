@@ -17,14 +17,18 @@ def _parse(path):
 
 
 def rows(folder):
-    rng, labels_path, path = np.random.default_rng(0), folder / "labels.json", folder / "found.jsonl.gz"
+    rng = np.random.default_rng(0)
+    labels_path = folder / "labels.json"
+    path = folder / "found.jsonl.gz"
     write_labels(labels := hico_like_labels(rng, 9658), labels_path, "hico-pairs")
     command = [*COMMAND, "evaluate", labels_path, path, "--json"]
     for each in [10, 100]:
         write_lines(guesses(rng, labels, each), path)
-        size, baseline = f"{each * len(labels):,} lines", seconds(lambda: _parse(path), warm=0)
+        size = f"{each * len(labels):,} lines"
+        baseline = seconds(lambda: _parse(path), warm=0)
         yield Row(f"`evaluate`, {size}", seconds(lambda: run(*command)), baseline)
-    labels, found = read_labels(labels_path), read_predictions(path)
+    labels = read_labels(labels_path)
+    found = read_predictions(path)
     yield Row("scoring alone, from Python", seconds(lambda: repr(evaluate(labels, found))), baseline)
     measured = f"from ipnet_hoi.cli import main; main({[str(each) for each in command[1:]]})"
     yield Row("`evaluate`, peak memory", with_peak_memory(measured)[1], unit="GB")

@@ -91,11 +91,12 @@ def draw_labels(labels: Labels, action: int, number: int) -> tuple[Image.Image, 
     caption = f"{(number - 1) % len(samples) + 1} of {len(samples):,}: {sample.name}"
     return render(backdrop(sample), labels.interactions(sample)), caption
 
-# %% ../nbs/12_widgets.ipynb #ecf56c91
+# %% ../nbs/12_widgets.ipynb #bb3b9673
 def browse_labels(labels: Labels) -> Any:
     "Page through `labels`, or through the images with one verb."
     verbs = [("any", -1), *((action.name, number) for number, action in enumerate(labels.vocabulary.actions))]
-    action, number = ipywidgets.Dropdown(options=verbs, description="verb"), ipywidgets.IntText(1, description="image")
+    action = ipywidgets.Dropdown(options=verbs, description="verb")
+    number = ipywidgets.IntText(1, description="image")
     return _explorer(partial(draw_labels, labels), action=action, number=number)
 
 # %% ../nbs/12_widgets.ipynb #d4c8fd4c

@@ -18,7 +18,8 @@ with TemporaryDirectory() as folder:
         shutil.copytree(ROOT / name, Path(folder, name))
     shutil.copy(ROOT / "pyproject.toml", folder)
     subprocess.run([Path(sys.executable).with_name("nbdev-export")], cwd=folder, check=True)
-    ours, fresh = modules(ROOT), modules(Path(folder))
+    ours = modules(ROOT)
+    fresh = modules(Path(folder))
 
 if stale := sorted(name for name in ours.keys() | fresh.keys() if ours.get(name) != fresh.get(name)):
     sys.exit(f"not what the notebooks export; run nbdev-export: {', '.join(stale)}")

@@ -23,7 +23,8 @@ def samples(draw, vocabulary, name):
     pairs = vocabulary.classes or [(a, o) for a in range(len(vocabulary.actions)) for o in (1, 17, 38)]
     classes = draw(st.lists(st.sampled_from(pairs), max_size=4, unique_by=lambda pair: pair[0]))
     people = draw(st.integers(1, 2))
-    names, links = ["person"] * people, []
+    names = ["person"] * people
+    links = []
     for action, thing in classes:
         hidden = not vocabulary.takes_object[action] or (vocabulary.has_roles and draw(st.booleans()))
         links.append((draw(st.integers(0, people - 1)), action, -1 if hidden else len(names)))
@@ -35,13 +36,15 @@ def samples(draw, vocabulary, name):
 @st.composite
 def labels(draw, dataset):
     pattern = "HICO_test2015_{:08d}.jpg" if dataset == "hico" else "COCO_val2014_{:012d}.jpg"
-    vocabulary, count = load_vocabulary(dataset), draw(st.integers(1, 3))
+    vocabulary = load_vocabulary(dataset)
+    count = draw(st.integers(1, 3))
     return Labels(vocabulary, [draw(samples(vocabulary, pattern.format(n + 1))) for n in range(count)])
 
 
 @st.composite
 def predictions(draw, dataset):
-    truth, found = draw(labels(dataset)), {}
+    truth = draw(labels(dataset))
+    found = {}
     for sample in truth.samples:
         scores = [draw(st.integers(0, 64)) / 64 for _ in sample.links]
         found[sample.name] = link(truth.vocabulary, sample.detections, sample.links, scores)

@@ -52,7 +52,8 @@ def test_labels_read_back_unchanged(tmp_path, dataset, layout, data):
 
 @given(strategies.labels("vcoco"), strategies.seeds)
 def test_the_simple_format_holds_everything(tmp_path, labels, seed):
-    rng, first = np.random.default_rng(seed), labels.samples[0]
+    rng = np.random.default_rng(seed)
+    first = labels.samples[0]
     found = replace(first.detections, scores=rng.random(len(first.detections)))
     found = replace(found, poses=rng.random((len(found), 17, 3)))
     first = replace(first, detections=found, weights=rng.random(len(first.links)), bystanders=(0,), tags=((0, 1),))
@@ -66,7 +67,8 @@ def test_the_simple_format_holds_everything(tmp_path, labels, seed):
 @given(strategies.labels("vcoco"))
 def test_coco_files_agree_with_pycocotools(tmp_path, labels):
     write_labels(labels, tmp_path / "boxes.json", "coco")
-    coco, again = COCO(tmp_path / "boxes.json"), read_labels(tmp_path / "boxes.json")
+    coco = COCO(tmp_path / "boxes.json")
+    again = read_labels(tmp_path / "boxes.json")
     for number, (sample, ours) in enumerate(zip(labels.samples, again.samples, strict=True), 1):
         theirs = [(coco.cats[box["category_id"]]["name"], box["bbox"][0]) for box in coco.imgToAnns[number]]
         assert theirs == list(zip(sample.detections.labels, sample.detections.boxes[:, 0], strict=True))
@@ -120,7 +122,8 @@ def struct(fields, rows):
 
 
 def test_anno_bbox_as_matlab_stores_it(tmp_path):
-    hico, empty = load_vocabulary("hico"), np.zeros((0, 0))
+    hico = load_vocabulary("hico")
+    empty = np.zeros((0, 0))
     actions = [(hico.objects[o].replace(" ", "_"), hico.actions[a].verb, "ing") for a, o in hico.classes]
 
     def boxes(*rows):

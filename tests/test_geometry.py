@@ -53,6 +53,7 @@ def test_buckets_are_bounded(size):
 def test_targets_and_loss_equal_the_usual_dense_ones(seed, count):
     rng = np.random.default_rng(seed)
     rows = rng.integers([3, 24, 24, 9, 9], size=(count, 5)).astype(np.float32)
-    heat, logits = draw_heatmaps(torch.tensor(rows)[None], 3, 24), torch.tensor(rng.normal(-2, 1, (1, 3, 24, 24)))
+    heat = draw_heatmaps(torch.tensor(rows)[None], 3, 24)
+    logits = torch.tensor(rng.normal(-2, 1, (1, 3, 24, 24)))
     assert heat[0].numpy() == pytest.approx(literal.heatmaps(rows, 3, 24), abs=1e-6)
     assert focal_loss(logits, heat).item() == pytest.approx(literal.dense_focal_loss(logits, heat).item(), rel=1e-4)

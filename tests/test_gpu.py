@@ -24,7 +24,8 @@ def test_the_gpu_benchmarks_steps(tmp_path):
 
 def test_the_network_and_its_loss_trace_as_one_graph():
     "A break in the graph is where a step would wait for the GPU."
-    model, samples = build_model(TINY.model, SCENE_VOCABULARY), make_scenes(2).samples
+    model = build_model(TINY.model, SCENE_VOCABULARY)
+    samples = make_scenes(2).samples
     inputs, targets = map(collate, zip(*(model.transform.example(sample, None, 0) for sample in samples), strict=True))
     network = model.network
     loss = model.loss
@@ -34,7 +35,8 @@ def test_the_network_and_its_loss_trace_as_one_graph():
 
 @needs_gpu
 def test_a_step_never_waits_for_the_gpu():
-    model, samples = build_model(TINY.model, SCENE_VOCABULARY).place(Placement.of("cuda")), make_scenes(2).samples
+    model = build_model(TINY.model, SCENE_VOCABULARY).place(Placement.of("cuda"))
+    samples = make_scenes(2).samples
     parts = map(collate, zip(*(model.transform.example(sample, None, 0) for sample in samples), strict=True))
     inputs, targets = ({key: value.cuda() for key, value in part.items()} for part in parts)
     torch.cuda.set_sync_debug_mode("error")

@@ -20,7 +20,8 @@ from ipnet_hoi.model.batches import collate
 from ipnet_hoi.model.perturbation import BoxNoise
 from ipnet_hoi.vspgmn.family import VSPGMNConfig
 
-VCOCO, SIZE = load_vocabulary("vcoco"), (640, 480)
+VCOCO = load_vocabulary("vcoco")
+SIZE = (640, 480)
 PAPER = VSPGMNConfig("", 12, "", word_width=6, width=12, readout_width=10, pose_widths=(8, 10))
 RICH = replace(TINY_GRAPH, visual="detector", visual_width=12, rounds=2)
 
@@ -48,9 +49,11 @@ def by_row(outputs, image=0, order=None):
 
 @given(seeds, st.integers(1, 3), st.integers(1, 4))
 def test_the_batched_model_equals_a_loop_over_edges(seed, people, things):
-    model, found = model_of(PAPER, seed), crowd(np.random.default_rng(seed), people, things, 12)
+    model = model_of(PAPER, seed)
+    found = crowd(np.random.default_rng(seed), people, things, 12)
     boxes, looks, poses = (torch.tensor(x).float() for x in (found.boxes, found.features, found.poses))
-    words, is_person = 3 * model.network.words[VCOCO.object_ids(found.labels)], torch.tensor(found.is_person)
+    words = 3 * model.network.words[VCOCO.object_ids(found.labels)]
+    is_person = torch.tensor(found.is_person)
     pairs, wanted = literal.vspgmn_logits(model.network.body, boxes, SIZE, is_person, looks, words, poses, each=True)
     outputs = model.infer([sample_of(found)])
     assert outputs["rows"][: len(pairs), 1:].tolist() == pairs.tolist()
@@ -61,10 +64,13 @@ def test_the_batched_model_equals_a_loop_over_edges(seed, people, things):
 @given(seeds, st.integers(0, 3), st.integers(0, 4))
 @settings(max_examples=20)
 def test_node_order_and_padding_do_not_matter(config, seed, people, things):
-    rng, model = np.random.default_rng(seed), model_of(config)
+    rng = np.random.default_rng(seed)
+    model = model_of(config)
     found = crowd(rng, people, things, 12)
-    found.poses[rng.random(len(found)) < 0.3], found.features[rng.random(len(found)) < 0.3] = 0, np.nan
-    order, neighbours = rng.permutation(len(found)), [sample_of(crowd(rng, 4, 6, 12)), sample_of(crowd(rng, 0, 0))]
+    found.poses[rng.random(len(found)) < 0.3] = 0
+    found.features[rng.random(len(found)) < 0.3] = np.nan
+    order = rng.permutation(len(found))
+    neighbours = [sample_of(crowd(rng, 4, 6, 12)), sample_of(crowd(rng, 0, 0))]
     padded = model.infer([*neighbours, sample_of(found[order])])
     assert by_row(padded, 2, order) == pytest.approx(by_row(model.infer([sample_of(found)])), abs=1e-4)
 

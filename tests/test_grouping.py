@@ -24,7 +24,8 @@ def scene(seed, people, things, count):
     "Boxes with scores, and points that lie near some of their pairs."
     rng = np.random.default_rng(seed)
     found = crowd(rng, people, things)
-    found, anchors = replace(found, scores=rng.random(len(found))), found if len(found) else crowd(rng, 1, 1)
+    found = replace(found, scores=rng.random(len(found)))
+    anchors = found if len(found) else crowd(rng, 1, 1)
     links = rng.integers([len(anchors), 3, len(anchors)], size=(count, 3))
     exact = interaction_points(link(PLAIN, anchors, links))
     positions, vectors = (abs(xy + rng.normal(0, 25, (count, 2))) for xy in (exact.positions, exact.vectors))

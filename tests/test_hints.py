@@ -31,7 +31,8 @@ def fake_encoder(monkeypatch):
 
 
 def test_it_also_learns_from_labels_without_photographs():
-    labels, recipe = make_scenes(160), replace(SHIPPED, model=SMALL)
+    labels = make_scenes(160)
+    recipe = replace(SHIPPED, model=SMALL)
     blind = [replace(sample, image=None) for sample in labels.samples]
     options = {"validation": make_scenes(40, first_seed=900), "epochs": 6, "lr": 0.01, "progress": False}
     run = train(replace(labels, samples=[*labels.samples[:40], *blind[40:]]), None, recipe, **options)
@@ -41,7 +42,8 @@ def test_it_also_learns_from_labels_without_photographs():
 
 
 def test_flip_testing_mirrors_the_boxes_too():
-    model, scene = build_model(SMALL, SCENE_VOCABULARY), example_scene()
+    model = build_model(SMALL, SCENE_VOCABULARY)
+    scene = example_scene()
     boxes = scene.detections.boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [256, 0, 256, 0]
     mirror = unlabelled(ImageOps.mirror(scene.image), replace(scene.detections, boxes=boxes))
     plain, mirrored, unmoved = (

@@ -190,7 +190,8 @@ def test_exports_without_relations_say_so(tmp_path):
 
 def test_two_objects_and_six_verbs_of_ones_own_train_and_score(cli, tmp_path):
     "Each verb has an object and a place of its own, so a model that learns at all gets them right."
-    verbs, tasks = ["feed", "pet", "walk", "wash", "fill", "carry"], []
+    verbs = ["feed", "pet", "walk", "wash", "fill", "carry"]
+    tasks = []
     for number in range(36):
         kind = number % 6
         boxes = [box("p", "Person", 40), box("t", ["Dog", "Bucket"][kind // 3], 20 + 20 * (kind % 3))]

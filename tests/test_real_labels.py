@@ -21,7 +21,8 @@ def all_triplets(labels):
 
 def test_both_hico_test_files_agree(shared):
     folder = shared / "data/hico"
-    pairs, ppdm = read_labels(folder / "instances_test2015.json"), read_labels(folder / "test_hico.json")
+    pairs = read_labels(folder / "instances_test2015.json")
+    ppdm = read_labels(folder / "test_hico.json")
     assert (len(ppdm), totals(ppdm)["interactions"]) == (9658, 33_405)
     assert all_triplets(pairs) == all_triplets(ppdm)
 
@@ -34,7 +35,8 @@ def test_both_hico_test_files_agree(shared):
 
 
 def test_the_rare_classes_follow_from_the_training_labels(shared):
-    hico, training = load_vocabulary("hico"), read_labels(shared / "data/hico", split="train")
+    hico = load_vocabulary("hico")
+    training = read_labels(shared / "data/hico", split="train")
     assert np.flatnonzero(rare_classes(training, hico.classes)).tolist() == list(hico.rare)
     assert len(hico.rare) == 138
 

@@ -30,7 +30,9 @@ def scene_of(rows, image):
 
 @given(st.lists(pairs, min_size=1, max_size=10), st.lists(st.tuples(pairs, st.sampled_from([0, 0.5, 1])), max_size=20))
 def test_ap_equals_the_literal_rules(truth, guesses):
-    guesses, samples, found = [(*pair, score) for pair, score in guesses], [], {}
+    guesses = [(*pair, score) for pair, score in guesses]
+    samples = []
+    found = {}
     for image in range(3):
         samples.append(Sample(f"{image}.jpg", None, *scene_of(truth, image)[:2]))
         boxes, links, own = scene_of(guesses, image)

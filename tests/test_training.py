@@ -39,7 +39,9 @@ def assert_same_weights(one, other, **tolerance):
 
 @pytest.mark.parametrize("recipe", [POINTS, GRAPH], ids=["ipnet", "vspgmn"])
 def test_a_run_that_meets_a_full_disk_resumes_to_the_same_weights(tmp_path, monkeypatch, recipe):
-    labels, write, calls = make_scenes(12), saved.save_file, []
+    labels = make_scenes(12)
+    write = saved.save_file
+    calls = []
     unbroken = train(labels, None, recipe, **QUIET).model
 
     def fills_up(tensors, path, notes):

@@ -27,11 +27,12 @@ def as_boxes(values: ArrayLike) -> Floats:
         raise ValueError(f"boxes must have shape (n, 4), got {boxes.shape}")
     return boxes
 
-# %% ../../nbs/01_core/01_boxes.ipynb #07e75bab
+# %% ../../nbs/01_core/01_boxes.ipynb #243ea640
 def is_box(boxes: Floats) -> Flags:
     "Which of `boxes` are finite and not inside out."
     with np.errstate(invalid="ignore"):
-        width, height = boxes[..., 2] - boxes[..., 0], boxes[..., 3] - boxes[..., 1]
+        width = boxes[..., 2] - boxes[..., 0]
+        height = boxes[..., 3] - boxes[..., 1]
     return (width >= 0) & (height >= 0) & np.isfinite(width + height)
 
 # %% ../../nbs/01_core/01_boxes.ipynb #e1a0f212
@@ -54,8 +55,9 @@ def enclosing(a: Floats, b: Floats) -> Floats:
     "The smallest box around both, where a box of NaN is none. The arguments broadcast."
     return np.concatenate([np.fmin(a[..., :2], b[..., :2]), np.fmax(a[..., 2:], b[..., 2:])], axis=-1)
 
-# %% ../../nbs/01_core/01_boxes.ipynb #a7146d91
-FROM_ZERO, FROM_ONE = (0, 0, 1, 1), (-1, -1, 0, 0)
+# %% ../../nbs/01_core/01_boxes.ipynb #58e2e4c6
+FROM_ZERO = (0, 0, 1, 1)
+FROM_ONE = (-1, -1, 0, 0)
 
 # %% ../../nbs/01_core/01_boxes.ipynb #62bc9027
 def iou(a: Floats, b: Floats, inclusive: bool = False) -> Floats:

@@ -80,13 +80,14 @@ def fingerprint(path: Path, most: int | None = _FINGERPRINT_BYTES) -> str | None
 # %% ../../nbs/01_core/02_files.ipynb #58aea9fd
 T = TypeVar("T")
 
-# %% ../../nbs/01_core/02_files.ipynb #1aea3de8
+# %% ../../nbs/01_core/02_files.ipynb #d8b5a695
 def _around(content: bytes, error: Exception) -> str:
     "Where in `content` a parser's `error` is, in a form that an editor can find."
     if not (match := re.search(r"\(byte (\d+)\)", str(error))):
         return ""
     at = int(match[1])
-    line, text = content.count(b"\n", 0, at) + 1, content[max(at - 20, 0) : at + 12].decode(errors="replace")
+    line = content.count(b"\n", 0, at) + 1
+    text = content[max(at - 20, 0) : at + 12].decode(errors="replace")
     return f"{f', on line {line}' if line > 1 else ''}, near {text!r}"
 
 # %% ../../nbs/01_core/02_files.ipynb #261b14ae
