@@ -11,9 +11,9 @@ import math
 
 from .console import check_outputs, say
 from ..core.files import InputError
-from ..predictor.sources import list_sources, pictures
-from ..predictor.export import export_model
 from ..model.saved import model_folder
+from ..predictor.export import export_model
+from ..predictor.sources import list_sources, pictures
 
 # %% ../../nbs/13_commands/13_export.ipynb #bddc2e7b
 def export_command(options: argparse.Namespace) -> int:
