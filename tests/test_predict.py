@@ -1,4 +1,4 @@
-"Predicting as users do it. The model is the shipped one; the detector is a fake, or boxes from a file."
+"Predicting as users do it. The model is a shipped one; the detector is a fake, or boxes from a file."
 
 import csv
 import functools
@@ -21,6 +21,7 @@ from ipnet_hoi.examples import toy_detector
 from ipnet_hoi.model.saved import model_folder, save_model
 from ipnet_hoi.perception.detectors import Detector
 from ipnet_hoi.predictor import detecting
+from ipnet_hoi.predictor.rescoring import ImageTextRescoring
 from ipnet_hoi.predictor.video import read_frames
 
 RIDER = [[130, 20, 200, 190], [60, 90, 290, 290]]
@@ -45,6 +46,7 @@ class DarkThings(Detector):
 
 @pytest.fixture(autouse=True)
 def fake_detector(monkeypatch):
+    monkeypatch.setattr(predictor, "DEFAULT_MODEL", "vspgmn-vcoco")  # which is content with grey boxes
     real = detecting.load_detector
     monkeypatch.setattr(
         detecting, "load_detector", lambda name, *rest: real(name, *rest) if os.path.isdir(name) else DarkThings()
@@ -253,19 +255,12 @@ def test_a_class_that_the_model_has_never_seen(monkeypatch):
         assert "ride Pony" in Predictor.load(name)(photograph(), Detections.of(RIDER, ["person", "Pony"])).phrases
 
 
-def test_verbs_without_training(cli, tmp_path, monkeypatch):
-    class SeesJuggling:
-        def __init__(self, placement):
-            self.crops = lambda image, boxes: np.ones((len(boxes), 1))
-            self.phrases = lambda texts: np.array(
-                [[0.1 if "juggling" in text else -0.1 * ("ing" in text)] for text in texts]
-            )
+def test_image_text_rescoring(monkeypatch):
+    def encode_texts(texts):
+        return torch.tensor([[-0.1 * ("riding" in text)] for text in texts])
 
-    monkeypatch.setattr(predictor, "ImageText", SeesJuggling)
-    monkeypatch.setattr(predictor, "likeness", functools.partial(predictor.likeness, text_encoder=""))
-    photograph().save(tmp_path / "a.jpg")
-    cli("predict", "a.jpg", "--verbs", "Juggle, wash", "--out", "out")
-    assert [(line["verb"], line["object"]) for line in lines(tmp_path / "out")] == [("Juggle", "horse")]
+    stand_in = ImageTextRescoring(lambda image, box: torch.ones(1), encode_texts)
+    monkeypatch.setattr(ImageTextRescoring, "load", lambda placement: stand_in)
     blind, seeing = (Predictor.load("vspgmn-hico", eyes=eyes)(photograph(), threshold=0) for eyes in (False, True))
     assert seeing.filter(verb="ride").scores[0] < blind.filter(verb="ride").scores[0]
 

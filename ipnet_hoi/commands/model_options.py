@@ -19,13 +19,15 @@ def add_device_options(parser: ArgumentParser) -> None:
     add("--bfloat16", action=argparse.BooleanOptionalAction, help="(default: where the hardware has it)")
     add("--compile", action="store_true", help="compile an IP-Net first, which pays on a GPU")
 
-# %% ../../nbs/13_commands/03_model_options.ipynb #3c5fa5a0
+# %% ../../nbs/13_commands/03_model_options.ipynb #ccd80cc7
 def add_model_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", nargs="+", metavar="SOURCE", help="images, videos, folders, patterns, URLs or camera:0")
-    add("--model", metavar="NAME|DIR", help="vspgmn-vcoco (default), vspgmn-hico, ipnet-vcoco, a folder or a hub name")
-    add("--verbs", metavar="A,B,...", help="find these verbs, without training (downloads an image-text model)")
-    add("--eyes", action="store_true", help="check vspgmn-hico's verbs against that image-text model")
+    add("--model", metavar="NAME|DIR", help="vspgmn-open (default), another shipped model, a folder or a hub name")
+    add(
+        "--verbs", metavar="PHRASE,...", help="find these actions, such as 'playing guitar,smoking', or those in a file"
+    )
+    add("--eyes", action="store_true", help="check vspgmn-hico's verbs against an image-text model")
     add("--detections", type=Path, metavar="FILE", help="boxes in a file or a folder, in place of the detector")
     add("--detector", metavar="NAME|DIR", help="a transformers detection model, or fasterrcnn_resnet50_fpn")
     add("--side", type=int, metavar="PIXELS", help="the short side that the detector sees")

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Family', 'register_family', 'families', 'family_of']
 
-# %% ../../nbs/03_model/05_registry.ipynb #07b8f719
-from collections.abc import Callable, Sequence
+# %% ../../nbs/03_model/05_registry.ipynb #9ce778fb
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -15,14 +15,14 @@ from typing import TYPE_CHECKING, Any
 from torch import nn
 
 from ..core.files import InputError
-from ..core.records import Interactions
+from ..core.records import Interactions, Sample
 from .parts import FeatureStep, Loss, Postprocessor, Spec, Transform
 from ..perception.devices import Placement
 
 if TYPE_CHECKING:
     from ipnet_hoi.model import HOIModel
 
-# %% ../../nbs/03_model/05_registry.ipynb #8f9afac7
+# %% ../../nbs/03_model/05_registry.ipynb #ed199329
 @dataclass(frozen=True)
 class Family:
     "How to build the models of one kind."
@@ -55,10 +55,12 @@ class Family:
     fixed_shapes: bool = False  # otherwise the inputs have a row for each box
     speed_up: "Callable[[HOIModel], nn.Module] | None" = None  # a faster network, for inference only
     with_objects: "Callable[[HOIModel, Sequence[str]], HOIModel] | None" = None  # a copy that knows more objects
-    report: Callable[[Interactions, float], Interactions] | None = None  # the triplets to show at a threshold
+    preload: "Callable[[HOIModel], object] | None" = None  # fetches its frozen network before the first image
+    ask: "Callable[[HOIModel, Mapping[str, str]], HOIModel] | None" = None  # a copy that finds phrases, by name
+    refine: "Callable[[HOIModel, Sample, Interactions, float], Interactions] | None" = None  # given the threshold
 
-# %% ../../nbs/03_model/05_registry.ipynb #fc4e6a5e
-_BUILT_IN = ("ipnet.family", "ipnet.hinted", "vspgmn.family", "vspgmn.enriched")
+# %% ../../nbs/03_model/05_registry.ipynb #c83382a7
+_BUILT_IN = ("ipnet.family", "ipnet.hinted", "vspgmn.family", "vspgmn.enriched", "open.family")
 _FAMILIES: dict[type, Family] = {}
 
 

@@ -173,8 +173,8 @@ def save_model(model: HOIModel, folder: str | Path, half: bool = False) -> None:
     write_tensors(folder / "model.safetensors", tensors)
     write_json(folder / "model.json", model_card(model), indent=1)
 
-# %% ../../nbs/03_model/08_saved.ipynb #fabebf3f
-SHIPPED = ("vspgmn-vcoco", "vspgmn-hico", "ipnet-vcoco")
+# %% ../../nbs/03_model/08_saved.ipynb #f2ea6f08
+SHIPPED = ("vspgmn-open", "vspgmn-vcoco", "vspgmn-hico", "ipnet-vcoco")
 DEFAULT_MODEL = SHIPPED[0]
 
 # %% ../../nbs/03_model/08_saved.ipynb #b263ad18

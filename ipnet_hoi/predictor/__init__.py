@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['FAST_SIDE', 'STEPS', 'ClassNames', 'ModelStep', 'Predictor']
 
-# %% ../../nbs/09_predictor/08_predictor.ipynb #92a755b6
+# %% ../../nbs/09_predictor/08_predictor.ipynb #5224cf40
 import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Self, TypeAlias, cast, overload
 
@@ -23,13 +23,13 @@ from ..core.records import Detections, Interactions, Sample
 from ..core.vocabulary import Vocabulary, load_vocabulary, name_key
 from ..model import HOIModel, for_inference, unlabelled
 from ..model.saved import DEFAULT_MODEL, is_exported, load_exported, load_model, model_folder
+from ..open.phrases import parse_verbs
 from ..perception.detectors import DetectorChoice
 from ..perception.devices import Placement
-from ..perception.image_text import ImageText
 from ..perception.poses import KeypointRCNN
 from .detecting import BoxSupply, Detect, LazyDetector, as_detections, box_supply
-from .open_verbs import Eyes, OpenVerbs, likeness, parse_verbs
 from .reporting import above
+from .rescoring import ImageTextRescoring
 from .results import Found
 from .sources import Frame, Source, list_sources, read_sources
 
@@ -59,7 +59,7 @@ class ModelStep:
         (triplets,) = model.interact([sample])
         return triplets
 
-# %% ../../nbs/09_predictor/08_predictor.ipynb #e43caefd
+# %% ../../nbs/09_predictor/08_predictor.ipynb #f0acc4f2
 FAST_SIDE = 512
 
 
@@ -70,12 +70,18 @@ def _detector_choice(own: DetectorChoice, name: str | Path | None, side: int | N
     return choice if side is None else replace(choice, side=side)
 
 
+def _asked(model: HOIModel, phrases: dict[str, str], name: object) -> HOIModel:
+    if model.family.ask is None:
+        raise InputError(f"{name} knows only its own classes; for verbs of your own, use the default, {DEFAULT_MODEL}")
+    return model.family.ask(model, phrases).place(model.placement)
+
+
 def _check_threshold(threshold: float | None) -> None:
     if threshold is not None and not 0 <= threshold < math.inf:
         raise InputError(f"the threshold must be 0 or more, got {threshold}")
 
-# %% ../../nbs/09_predictor/08_predictor.ipynb #fcafc8e7
-STEPS = ("detect", "select", "poses", "features", "triplets", "rescore", "report")
+# %% ../../nbs/09_predictor/08_predictor.ipynb #1482ccaa
+STEPS = ("detect", "select", "poses", "features", "triplets", "rescore", "refine", "report")
 ClassNames: TypeAlias = str | Path | Vocabulary | None
 
 
@@ -102,7 +108,10 @@ class Predictor:
         self.features: Callable[[Sample], Sample] = model.with_features
         self.triplets: Callable[[Sample], Interactions] = ModelStep(model)
         self.rescore: Callable[[Image.Image, Interactions], Interactions] | None = None
-        self.report: Callable[[Interactions, float], Interactions] = model.family.report or above
+        self.refine: Callable[[Sample, Interactions, float], Interactions] | None = None
+        self.report: Callable[[Interactions, float], Interactions] = above
+        if model.family.refine is not None:
+            self.refine = partial(model.family.refine, model)
 
     @classmethod
     def load(
@@ -112,8 +121,8 @@ class Predictor:
         detector: str | Path | None = None,  # in place of the model's own
         side: int | None = None,  # the short side that the detector sees; less is faster
         fast: bool = False,  # the fastest setting
-        verbs: str | Sequence[str] | None = None,  # to find without training, in place of the model's own
-        eyes: bool = False,  # check the model's own verbs against an image-text model
+        verbs: str | Path | Sequence[str] | None = None,  # phrases or a file of them, in place of the model's own
+        eyes: bool = False,  # check the verbs against an image-text model, if the model has none
         poses: bool = False,  # also run Keypoint R-CNN
         device: str | None = None,
         bfloat16: bool | None = None,  # by default, wherever it is native
@@ -121,24 +130,24 @@ class Predictor:
     ) -> Self:
         "A predictor with a saved model."
         phrases = None if verbs is None else parse_verbs(verbs)
-        folder = model_folder(model or (DEFAULT_MODEL if phrases is None else "vspgmn-hico"))
-        if is_exported(folder):
-            loaded = load_exported(folder)
-        else:
-            loaded = for_inference(load_model(folder), Placement.of(device, bfloat16), compile)
-
+        folder = model_folder(model or DEFAULT_MODEL)
+        loaded = (
+            load_exported(folder) if is_exported(folder) else load_model(folder).place(Placement.of(device, bfloat16))
+        )
+        if phrases is not None:
+            loaded = _asked(loaded, phrases, model)
+        if not loaded.inference_only:
+            loaded = for_inference(loaded, loaded.placement, compile)
         predictor = cls(loaded, _detector_choice(loaded.detector, detector, side, fast))
         predictor.folder = folder
         if is_exported(folder) and detector is None:
             predictor.detect = replace(cast(LazyDetector, predictor.detect), exported_in=folder)
         if poses:
             predictor.poses = KeypointRCNN(loaded.placement)
-        if phrases is not None:
-            table = likeness(list(phrases.values()), loaded.vocabulary)
-            predictor.rescore = OpenVerbs(phrases, ImageText(loaded.placement), table)
-            predictor.threshold = OpenVerbs.threshold
-        elif eyes:
-            predictor.rescore = Eyes(ImageText(loaded.placement))
+        if loaded.family.preload is not None:
+            loaded.family.preload(loaded)
+        if eyes and loaded.family.ask is None:
+            predictor.rescore = ImageTextRescoring.load(loaded.placement)
         return predictor
 
     def with_steps(self, **steps: Callable[..., Any] | None) -> Self:
@@ -169,7 +178,10 @@ class Predictor:
         triplets = self.triplets(sample)
         if self.rescore is not None:
             triplets = self.rescore(image, triplets)
-        triplets = self.report(triplets, self.threshold if threshold is None else threshold)
+        threshold = self.threshold if threshold is None else threshold
+        if self.refine is not None:
+            triplets = self.refine(sample, triplets, threshold)
+        triplets = self.report(triplets, threshold)
 
         is_file = isinstance(frame.source.place, Path) and frame.moment is None
         return Found.of(triplets, frame.source.name, frame.source.place if is_file else image, image.size, frame.moment)

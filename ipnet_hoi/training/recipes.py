@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECIPES', 'Schedule', 'Recipe', 'load_recipe']
 
-# %% ../../nbs/10_training/01_recipes.ipynb #f7e07ba2
+# %% ../../nbs/10_training/01_recipes.ipynb #7273e065
 import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -17,6 +17,7 @@ from ..ipnet.grouping import GROUPINGS, Grouping, Priors
 from ..ipnet.hinted import HintedConfig
 from ..model.augmentation import Augmentation
 from ..model.perturbation import BoxNoise
+from ..open.network import OpenConfig
 from ..vspgmn.enriched import EnrichedConfig
 from ..vspgmn.family import VSPGMNConfig
 
@@ -98,7 +99,7 @@ RECIPES = {
     ),
 }
 
-# %% ../../nbs/10_training/01_recipes.ipynb #cefbe663
+# %% ../../nbs/10_training/01_recipes.ipynb #64095d26
 _WITH_DETECTOR = EnrichedConfig()
 _LABELS_ONLY = EnrichedConfig(visual="", visual_width=0)
 _HICO = replace(_LABELS_ONLY, width=128, readout_width=384, cues=("spatial", "semantic"), threshold=0.3)
@@ -115,6 +116,12 @@ RECIPES |= {
     "vspgmn-vcoco": Recipe(
         _WITH_DETECTOR, BoxNoise(), Schedule(epochs=20, batch_size=32, lr=3e-3, weight_decay=0.1, validations=2)
     ),
+    "open-graph": Recipe(
+        _WITH_DETECTOR,
+        BoxNoise(no_features=0.3),
+        Schedule(epochs=10, batch_size=32, lr=3e-3, weight_decay=0.1, validations=1),
+    ),
+    "open-fine-tune": Recipe(OpenConfig(), BoxNoise(), Schedule(epochs=30, batch_size=8, lr=1e-3, weight_decay=0.01)),
     "fine-tune": Recipe(_WITH_DETECTOR, BoxNoise(), Schedule(epochs=60, batch_size=8, lr=1e-3, weight_decay=0.1)),
 }
 
