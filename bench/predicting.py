@@ -15,7 +15,7 @@ from bench.timing import COMMAND, Row, run, seconds
 from ipnet_hoi import Predictor
 from ipnet_hoi.core.images import list_images, open_image
 from ipnet_hoi.data.scenes import make_scene
-from ipnet_hoi.perception.detectors import DEFAULT_DETECTOR, load_transformers_detector
+from ipnet_hoi.perception.queries import DEFAULT_DETECTOR, load_transformers_detector
 
 COUNT = 72
 

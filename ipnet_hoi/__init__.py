@@ -13,10 +13,10 @@ _HOMES = {
     "Family": "model.registry",
     "Found": "predictor.results",
     "InputError": "core.files",
-    "InputWarning": "data.faults",
+    "InputWarning": "core.files",
     "Predictor": "predictor",
     "evaluate": "evaluation.report",
-    "from_supervision": "predictor.results",
+    "from_supervision": "predictor.supervision",
     "hoi_dataloaders": "training.dataloaders",
     "hoi_learner": "training.learner",
     "load_model": "model.saved",
@@ -32,11 +32,10 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:  # type checkers and editors see the same names as plain imports
-    from ipnet_hoi.core.files import InputError
+    from ipnet_hoi.core.files import InputError, InputWarning
     from ipnet_hoi.core.images import with_images
     from ipnet_hoi.core.records import Detections
     from ipnet_hoi.core.vocabulary import load_vocabulary
-    from ipnet_hoi.data.faults import InputWarning
     from ipnet_hoi.data.formats import read_labels, read_predictions, write_labels
     from ipnet_hoi.data.splitting import split_labels
     from ipnet_hoi.evaluation.report import evaluate
@@ -44,7 +43,8 @@ if TYPE_CHECKING:  # type checkers and editors see the same names as plain impor
     from ipnet_hoi.model.saved import load_model, save_model
     from ipnet_hoi.predictor import Predictor
     from ipnet_hoi.predictor.box_files import BoxFile
-    from ipnet_hoi.predictor.results import Found, from_supervision
+    from ipnet_hoi.predictor.results import Found
+    from ipnet_hoi.predictor.supervision import from_supervision
     from ipnet_hoi.training.checkpoint import Checkpoint
     from ipnet_hoi.training.dataloaders import hoi_dataloaders
     from ipnet_hoi.training.learner import hoi_learner

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ipnet_hoi import InputError, load_vocabulary, read_labels
+from ipnet_hoi.core.files import InputWarning
 from ipnet_hoi.core.names import match_names
-from ipnet_hoi.data.faults import InputWarning
 from ipnet_hoi.predictor.box_files import BoxFile
 from ipnet_hoi.predictor.sources import Source
 
-pytestmark = pytest.mark.filterwarnings("error::ipnet_hoi.data.faults.InputWarning")
+pytestmark = pytest.mark.filterwarnings("error::ipnet_hoi.core.files.InputWarning")
 SIZE = (320, 240)
 
 

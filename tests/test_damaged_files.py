@@ -26,7 +26,7 @@ from ipnet_hoi.predictor.box_files import BoxFile
 from ipnet_hoi.predictor.sources import Source
 
 pytestmark = [
-    pytest.mark.filterwarnings("ignore::ipnet_hoi.data.faults.InputWarning"),
+    pytest.mark.filterwarnings("ignore::ipnet_hoi.core.files.InputWarning"),
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),
 ]
 EXAMPLES = int(os.environ.get("IPNET_HOI_DAMAGES", 40))  # for each kind of file

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from ipnet_hoi import InputError, evaluate, read_labels, read_predictions, train
+from ipnet_hoi.core.files import InputWarning
 from ipnet_hoi.core.vocabulary import Action, Vocabulary
-from ipnet_hoi.data.faults import InputWarning
 from ipnet_hoi.examples import TINY_GRAPH
 from ipnet_hoi.training.recipes import Recipe, Schedule
 

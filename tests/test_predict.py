@@ -19,7 +19,7 @@ from ipnet_hoi import Detections, InputError, Predictor, load_model, predictor, 
 from ipnet_hoi.core.images import image_size, open_image
 from ipnet_hoi.examples import toy_detector
 from ipnet_hoi.model.saved import model_folder, save_model
-from ipnet_hoi.perception.detectors import Detector
+from ipnet_hoi.perception.candidates import Detector
 from ipnet_hoi.predictor import detecting
 from ipnet_hoi.predictor.rescoring import ImageTextRescoring
 from ipnet_hoi.predictor.video import read_frames

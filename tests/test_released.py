@@ -16,8 +16,8 @@ import torch
 
 from ipnet_hoi import Detections, Predictor, evaluate, load_model, read_labels, read_predictions, save_model, train
 from ipnet_hoi.data.scenes import example_scene, make_scenes
-from ipnet_hoi.perception.detectors import load_transformers_detector
 from ipnet_hoi.perception.poses import standing_pose
+from ipnet_hoi.perception.queries import load_transformers_detector
 from ipnet_hoi.training.dataloaders import Hardware
 from ipnet_hoi.training.detector import train_detector
 

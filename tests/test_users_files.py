@@ -14,7 +14,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from ipnet_hoi import InputError, read_labels, read_predictions
-from ipnet_hoi.data.faults import InputWarning
+from ipnet_hoi.core.files import InputWarning
 from ipnet_hoi.data.formats import with_nearby_photographs
 
 RIDER = [100, 20, 170, 170]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['say', 'showing_warnings', 'check_outputs', 'labels_from']
 
-# %% ../../nbs/13_commands/01_console.ipynb #e8f1e0cf
+# %% ../../nbs/13_commands/01_console.ipynb #ef2799f6
 import argparse
 import re
 import sys
@@ -15,9 +15,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..core.files import InputError
+from ..core.files import InputError, InputWarning
 from ..core.records import Labels
-from ..data.faults import InputWarning
 from ..data.formats import read_labels
 
 # %% ../../nbs/13_commands/01_console.ipynb #7bd5ec53

@@ -6,7 +6,7 @@
 __all__ = ['load_plain_pickle', 'read_vcoco_pickle', 'write_vcoco_pickle', 'write_hico_mat', 'read_hico_mat', 'PpdmGuess',
            'PpdmResult', 'read_ppdm_predictions', 'write_ppdm_predictions']
 
-# %% ../../nbs/07_data/12_submissions.ipynb #70ced521
+# %% ../../nbs/07_data/12_submissions.ipynb #1680d028
 import io
 import math
 import pickle
@@ -23,12 +23,11 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from ..core.boxes import FROM_ZERO, Floats, Ints
-from ..core.files import InputError, parse_json, read_bytes, replacing, some, write_json
+from ..core.files import InputError, parse_json, read_bytes, replacing, some, warn, write_json
 from ..core.names import coco_id
 from ..core.records import link_table
 from ..core.triplets import TripletTable
 from ..core.vocabulary import Action, Vocabulary, by_number, load_vocabulary
-from .faults import warn
 from .hico_mat import mat_layout
 from .mat_files import load_mat, save_mat
 from .ppdm import PpdmBox, hico_test_images, number_tables, shifted

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_DETECTIONS', 'evaluating', 'HOIModel', 'build_model', 'unlabelled', 'for_inference', 'probe_samples']
 
-# %% ../../nbs/03_model/06_model.ipynb #3f9dc5ba
+# %% ../../nbs/03_model/06_model.ipynb #13cb17b5
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -26,7 +26,7 @@ from .classes import no_counts
 from .parts import Loss, Postprocessor, Spec, Transform
 from .registry import Family, family_of
 from ..perception.cache import FeatureCache
-from ..perception.detectors import DetectorChoice
+from ..perception.detectors import DetectorChoice, with_known_features
 from ..perception.devices import PLAIN_CPU, Placement
 from ..perception.speedups import as_float32
 
@@ -44,7 +44,7 @@ def evaluating(network: nn.Module) -> Iterator[None]:
         for module in training:
             module.training = True
 
-# %% ../../nbs/03_model/06_model.ipynb #f6006861
+# %% ../../nbs/03_model/06_model.ipynb #1a1115fa
 MAX_DETECTIONS = 400
 
 
@@ -95,7 +95,10 @@ class HOIModel:
         return self
 
     def with_features(self, sample: Sample) -> Sample:
-        "`sample` once the family's frozen network, if it has one, has seen it."
+        "`sample` without features that this model did not learn, and with those of its frozen network, if it has one."
+        if sample.given.described_by is not None:
+            choice = self.detector if self.transform.uses_detector_features else None
+            sample = sample.with_given(with_known_features(sample.given, choice))
         features = self.family.features
         return sample if features is None else features(self.spec, self.placement)(sample, FeatureCache())
 

@@ -4,13 +4,11 @@
 
 # %% auto #0
 __all__ = ['OWN_DETECTOR', 'SHIPPED', 'DEFAULT_MODEL', 'Card', 'model_card', 'parse_card', 'card_config', 'model_from_card',
-           'checksum', 'write_tensors', 'read_notes', 'read_tensors', 'load_exactly', 'detector_files', 'save_model',
-           'model_folder', 'load_model', 'is_exported', 'load_exported']
+           'checksum', 'write_tensors', 'read_notes', 'read_tensors', 'load_exactly', 'save_model', 'model_folder',
+           'load_model', 'is_exported', 'load_exported']
 
-# %% ../../nbs/03_model/08_saved.ipynb #b9aa3578
-import filecmp
+# %% ../../nbs/03_model/08_saved.ipynb #60723b94
 import re
-import shutil
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -32,6 +30,7 @@ from ..core.vocabulary import VocabularyFile, vocabulary_file, vocabulary_from
 from . import HOIModel, build_model
 from .migration import FORMAT_VERSION, upgrade_card, upgrade_name, upgrade_runtime
 from .registry import families
+from ..perception.detector_files import copy_detector
 from ..perception.detectors import DetectorChoice
 from ..perception.devices import fetching
 from ..perception.runtime import OnnxNetwork
@@ -96,10 +95,16 @@ def checksum(tensors: Mapping[str, Tensor]) -> str:
         value = zlib.crc32(tensors[name].detach().cpu().reshape(-1).view(torch.uint8).numpy().data, value)
     return str(value)
 
-# %% ../../nbs/03_model/08_saved.ipynb #2ad398b3
+# %% ../../nbs/03_model/08_saved.ipynb #8e026799
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: str) -> None:
     "Write `tensors` and some text `notes`, completely or not at all."
-    plain = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
+    plain = {}
+    addresses = set()
+    for name, value in tensors.items():
+        value = value.detach().cpu().contiguous()
+        address = value.untyped_storage().data_ptr()
+        plain[name] = value.clone() if address in addresses else value  # safetensors refuses tied weights
+        addresses.add(address)
     with replacing(path) as scratch:
         try:
             save_file(plain, scratch, {"crc32": checksum(plain), **notes})
@@ -146,29 +151,14 @@ def load_exactly(module: nn.Module, tensors: Mapping[str, Tensor], source: objec
         raise InputError(f"{source}: the weights do not fit the model ({'; '.join(problems)})")
     module.load_state_dict(tensors)
 
-# %% ../../nbs/03_model/08_saved.ipynb #c5ad5d51
-def detector_files(folder: Path) -> list[Path]:
-    "The files that make up the transformers detector in `folder`."
-    return sorted([*folder.glob("*.json"), *folder.glob("*.safetensors")])
-
-
-def _copy_detector(source: Path, target: Path) -> None:
-    if target.exists() and target.samefile(source):
-        return
-    for file in detector_files(source):
-        copy = target / file.name
-        if not copy.exists() or not filecmp.cmp(file, copy):
-            with replacing(copy) as scratch:
-                shutil.copy2(file, scratch)
-
-# %% ../../nbs/03_model/08_saved.ipynb #ed758241
+# %% ../../nbs/03_model/08_saved.ipynb #78c2d83d
 def save_model(model: HOIModel, folder: str | Path, half: bool = False) -> None:
     "Write `model` into `folder`; with `half`, its matrices in 16 bits."
     if model.inference_only:
         raise InputError("this model was rewritten for inference and cannot be saved; save the one it was made from")
     folder = Path(folder)
     if Path(model.detector.name).is_dir():
-        _copy_detector(Path(model.detector.name), folder / "detector")
+        copy_detector(Path(model.detector.name), folder / "detector")
     tensors = {name: x.half() if half and x.ndim > 1 else x for name, x in model.network.state_dict().items()}
     write_tensors(folder / "model.safetensors", tensors)
     write_json(folder / "model.json", model_card(model), indent=1)
@@ -177,7 +167,7 @@ def save_model(model: HOIModel, folder: str | Path, half: bool = False) -> None:
 SHIPPED = ("vspgmn-open", "vspgmn-vcoco", "vspgmn-hico", "ipnet-vcoco")
 DEFAULT_MODEL = SHIPPED[0]
 
-# %% ../../nbs/03_model/08_saved.ipynb #b263ad18
+# %% ../../nbs/03_model/08_saved.ipynb #e3140a05
 def model_folder(source: str | Path) -> Path:
     "Where the model called `source` is, once it has been fetched if it must be."
     if isinstance(source, str) and source in SHIPPED:
@@ -186,7 +176,7 @@ def model_folder(source: str | Path) -> Path:
     if isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not folder.parent.exists():
         from huggingface_hub import snapshot_download
 
-        patterns = ["model.*", "detector.*", "detector/*.json", "detector/*.safetensors"]
+        patterns = ["model.*", "detector.*", "detector/*.json", "detector/*.txt", "detector/*.safetensors"]
         with fetching(f"{source} (there is no such folder, so it was looked for on Hugging Face)"):
             folder = Path(snapshot_download(source, allow_patterns=patterns))
     if not (folder / "model.json").is_file():

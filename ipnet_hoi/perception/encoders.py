@@ -87,7 +87,7 @@ def feature_maps(network: Any, images: Tensor) -> list[Tensor]:
         return [features.permute(0, 3, 1, 2) for features in maps]
     return list(maps)
 
-# %% ../../nbs/02_perception/07_encoders.ipynb #f7b1938d
+# %% ../../nbs/02_perception/07_encoders.ipynb #c1e6a849
 MAX_STRIDE = 16
 
 
@@ -96,21 +96,43 @@ def _level(network: Any) -> int:
     return max(level for level, stride in enumerate(network.feature_info.reduction()) if stride <= MAX_STRIDE)
 
 
+def _skeleton(name: str, size: int | None = None) -> Any:
+    with torch.device("meta"):
+        return timm_features(name, pretrained=False, size=size)
+
+
 def encoder_width(name: str) -> int:
     "The number of channels that `ImageEncoder` gives for the timm model `name`."
-    network = timm_features(name, pretrained=False)
+    network = _skeleton(name, timm_facts(name).input_size[-1])
     return int(network.feature_info.channels()[_level(network)])
 
-# %% ../../nbs/02_perception/07_encoders.ipynb #48bf976d
+# %% ../../nbs/02_perception/07_encoders.ipynb #d3ff1a2e
+def _step(network: Any) -> int:
+    "What the sides of an image must be multiples of."
+    strides = network.feature_info.reduction()
+    return math.lcm(2 * min(strides), max(strides))
+
+
+def _takes_any_shape(name: str) -> bool:
+    if not timm_facts(name).fixed_input_size:
+        return True
+    try:
+        network = _skeleton(name).eval()
+        network(torch.empty(1, 3, 2 * _step(network), 3 * _step(network), device="meta"))
+    except (TypeError, AssertionError, RuntimeError):
+        return False
+    return True
+
+# %% ../../nbs/02_perception/07_encoders.ipynb #91d8b034
 class ImageEncoder:
     "One feature map of a frozen timm model."
 
     def __init__(self, name: str, placement: Placement, side: int, pretrained: bool = True) -> None:
-        network = timm_features(name, pretrained).eval().requires_grad_(False).to(placement.device)
-        strides = network.feature_info.reduction()
+        self.square = None if _takes_any_shape(name) else timm_facts(name).input_size[-1]
+        network = timm_features(name, pretrained, self.square).eval().requires_grad_(False).to(placement.device)
         self.level = _level(network)
         self.side = side
-        self.step = math.lcm(2 * min(strides), max(strides))  # image sides must be multiples of this
+        self.step = _step(network)
         self.device = placement.device
         self.normalise = Normalise(network.pretrained_cfg["mean"], network.pretrained_cfg["std"]).to(self.device)
         self.network = in_bfloat16(network, self.device, self._probes()) if placement.bfloat16 else network
@@ -120,6 +142,7 @@ class ImageEncoder:
         return [(self._input(gradient, (count * self.step, 2 * self.step)),) for count in (2, 3)]
 
     def _input(self, image: Image.Image, size: tuple[int, int]) -> Tensor:
+        size = (self.square, self.square) if self.square else size
         return self.normalise(as_pixels(image, size)[None].to(self.device))
 
     def __call__(self, image: Image.Image) -> Tensor:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BoxFile']
 
-# %% ../../nbs/09_predictor/03_box_files.ipynb #bfcbb3fc
+# %% ../../nbs/09_predictor/03_box_files.ipynb #fb02825c
 import contextlib
 import filecmp
 from collections.abc import Sequence
@@ -15,11 +15,11 @@ from pathlib import Path
 import numpy as np
 
 from ..core.boxes import sides
-from ..core.files import InputError, some
+from ..core.files import InputError, some, warn
 from ..core.names import match_names
 from ..core.records import Detections, Labels, Sample
 from ..core.vocabulary import Vocabulary, load_vocabulary
-from ..data.faults import Reading, Size, warn
+from ..data.faults import Reading, Size
 from ..data.formats import read_unchecked
 from .sources import Source
 

@@ -6,7 +6,7 @@
 __all__ = ['MOST_WORKERS', 'MOST_OWN_VALIDATION', 'Hardware', 'loader_pair', 'TrainingData', 'HOIDataLoaders', 'check_learnable',
            'hoi_dataloaders']
 
-# %% ../../nbs/10_training/05_dataloaders.ipynb #5ca0e469
+# %% ../../nbs/10_training/05_dataloaders.ipynb #d502ba52
 import math
 import os
 from dataclasses import dataclass, replace
@@ -16,9 +16,8 @@ from typing import Any, Self
 import torch
 from fastai.data.core import DataLoaders
 
-from ..core.files import InputError
+from ..core.files import InputError, warn
 from ..core.records import Labels, merge_boxes, relabel
-from ..data.faults import warn
 from ..data.formats import read_labels, with_nearby_photographs
 from ..data.splitting import split_labels
 from ..evaluation.report import evaluate

@@ -6,7 +6,7 @@
 __all__ = ['CLASS_HEAD', 'CLASS_HEAD_RATE', 'TRAINING_SIDE', 'DETECTOR_RECIPE', 'box_labels', 'with_classes', 'BoxTransform',
            'DetectorInTraining', 'DetectorLearner', 'train_detector']
 
-# %% ../../nbs/10_training/13_detector.ipynb #033fbf0c
+# %% ../../nbs/10_training/13_detector.ipynb #e6ffe3ec
 import copy
 import re
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ from PIL import Image
 from torch import nn
 
 from ..core.boxes import centres, sides
+from ..core.files import InputError
 from ..core.images import sample_image
 from ..core.records import Detections, Interactions, Labels, Sample, known_size, link
 from ..core.vocabulary import Action, Vocabulary, name_key, vocabulary_file
@@ -29,15 +30,20 @@ from ..model.batches import Batch
 from ..model.migration import FORMAT_VERSION
 from ..model.parts import Transform
 from ..model.saved import Card, load_exactly
-from ..perception.detectors import DetectorChoice, QueryNetwork, class_names_of, load_transformers_detector
+from ..perception.candidates import class_names_of
+from ..perception.detector_files import detector_digest
+from ..perception.detectors import DetectorChoice, is_zero_shot
 from ..perception.devices import as_pixels, fetching
+from ..perception.faster_rcnn import FasterRCNN
 from ..perception.processes import gather, is_main_process
+from ..perception.queries import QueryNetwork, load_transformers_detector, size_step
+from ..perception.sizing import ProcessorSizing
 from ..perception.speedups import run_in_bfloat16
 from .callbacks import ValidateSometimes
 from .checkpoint import Checkpoint
 from .dataloaders import Hardware, loader_pair
 from .loop import BaseLearner
-from .notes import check_same, detector_digest, read_run_notes
+from .notes import check_same, read_run_notes
 from .plan import Plan, describe_source
 from .preparing import FirstPass, usable
 from .recipes import Recipe, Schedule, load_recipe
@@ -73,7 +79,7 @@ class _ScoredBoxes:
             results.append(link(self.vocabulary, detections, _each_box(len(ids)), scores))
         return results
 
-# %% ../../nbs/10_training/13_detector.ipynb #e1634c3c
+# %% ../../nbs/10_training/13_detector.ipynb #752e9e84
 CLASS_HEAD = ".*(class_embed|class_labels_classifier|score_head)"
 CLASS_HEAD_RATE = 50  # times the schedule's
 
@@ -81,7 +87,7 @@ CLASS_HEAD_RATE = 50  # times the schedule's
 def with_classes(name: str, objects: Sequence[str]) -> tuple[Any, Any]:
     "The detector `name` with `objects` as its classes, and its image processor."
     old, processor = load_transformers_detector(name)
-    known = {name_key(label): row for row, label in enumerate(class_names_of(old.config))}
+    known = {name_key(label): row for row, label in enumerate(class_names_of(old.config)) if label}
     old_count = old.config.num_labels
     config = copy.deepcopy(old.config)
     config.id2label = dict(enumerate(objects))
@@ -140,15 +146,22 @@ class DetectorInTraining(nn.Module):
         labels = [{"class_labels": rows[:, 0].long(), "boxes": rows[:, 1:]} for rows in truths]
         return self.network.queries(batch["pixels"], labels)
 
-# %% ../../nbs/10_training/13_detector.ipynb #7cff9af6
-TRAINING_SIDE = 448  # unless the detector insists on its own
+# %% ../../nbs/10_training/13_detector.ipynb #3cd0e7e1
+TRAINING_SIDE = 448  # unless the detector has a fixed size or a canvas
 DETECTOR_RECIPE = Recipe(
     None,
     Augmentation(scale=(0.8, 1.2), colour=0.2),
     Schedule(epochs=20, batch_size=4, lr=1e-4, weight_decay=1e-4, validations=2),
 )
 
-# %% ../../nbs/10_training/13_detector.ipynb #d1ce391b
+# %% ../../nbs/10_training/13_detector.ipynb #92a57d1d
+def _training_side(detector: Any, processor: Any, side: int) -> int:
+    "The width that `processor` pads or stretches to, or else the nearest to `side` that `detector` accepts."
+    canvas = ProcessorSizing(processor).canvas
+    step = size_step(detector.config)
+    return int(canvas[0] if canvas else processor.size.width or round(side / step) * step)
+
+# %% ../../nbs/10_training/13_detector.ipynb #a95667db
 class DetectorLearner(BaseLearner):
     "Fine-tunes the transformers detector `name` on the boxes of `labels`."
 
@@ -159,7 +172,7 @@ class DetectorLearner(BaseLearner):
         torch.manual_seed(recipe.schedule.seed)
         self.detector, self.processor = with_classes(name, labels.vocabulary.objects)
         self.origin = detector_digest(name)
-        self.side = self.processor.size.width or side
+        self.side = _training_side(self.detector, self.processor, side)
         loaders = loader_pair(labels, None, BoxTransform(labels.vocabulary, self.side), recipe, hardware)
         super().__init__(
             DataLoaders(*loaders, device=hardware.placement.device),
@@ -181,11 +194,12 @@ class DetectorLearner(BaseLearner):
         "Write an ordinary transformers model, which `--detector` can name."
         if is_main_process():
             self.processor.size = type(self.processor.size)(height=self.side, width=self.side)
+            self.processor.pad_size = None
             with fetching(folder):
                 self.detector.save_pretrained(folder)
                 self.processor.save_pretrained(folder)
 
-# %% ../../nbs/10_training/13_detector.ipynb #9b5914ab
+# %% ../../nbs/10_training/13_detector.ipynb #a29b50be
 def train_detector(
     labels: Labels,
     name: str,  # of the detector to start from
@@ -197,6 +211,8 @@ def train_detector(
     progress: bool = True,
 ) -> None:
     "Teach a detector the classes of `labels`."
+    if name == FasterRCNN.name or is_zero_shot(name):
+        raise InputError(f"{name} cannot be trained here; only a transformers detector with classes of its own can")
     recipe = DETECTOR_RECIPE
     side = TRAINING_SIDE
     if is_resuming(run_folder, resume):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DEFAULT_RECIPE', 'Plan', 'starting_point', 'make_plan', 'describe_source', 'first_model']
 
-# %% ../../nbs/10_training/02_plan.ipynb #6ad1840f
+# %% ../../nbs/10_training/02_plan.ipynb #b5a81323
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -21,7 +21,7 @@ from ..model.parts import Photographs, Spec
 from ..model.registry import Family, family_of
 from ..model.saved import load_model
 from ..model.transfer import transfer
-from ..perception.detectors import DetectorChoice
+from ..perception.detectors import NO_FEATURES, DetectorChoice
 from .recipes import Recipe, load_recipe
 
 # %% ../../nbs/10_training/02_plan.ipynb #2d8af0db
@@ -79,7 +79,14 @@ def _fine_tuning(recipe: Recipe, start: HOIModel) -> Recipe:
     settings = {name: value for name, value in vars(recipe.model).items() if name in family.training_settings}
     return replace(recipe, model=replace(start.config, **settings))
 
-# %% ../../nbs/10_training/02_plan.ipynb #322c739e
+# %% ../../nbs/10_training/02_plan.ipynb #24866384
+def _learned_by(start: HOIModel) -> str | None:
+    "The fingerprint of the detector whose features `start` has learned, or None if it is still free to learn any."
+    if not start.transform.uses_detector_features or start.detector.learned == NO_FEATURES:
+        return None
+    return start.detector.pinned().learned
+
+# %% ../../nbs/10_training/02_plan.ipynb #426a11e3
 def make_plan(
     recipe: str | Recipe | None = None,
     init: str | Path | HOIModel | None = None,
@@ -96,7 +103,10 @@ def make_plan(
         raise InputError(f"{start}: only an IP-Net can start from such a file; give a saved model's folder")
     if isinstance(detector, str | Path):
         detector = replace(plan.detector, name=str(detector), side=None)
-    return replace(plan, detector=detector or plan.detector)
+    choice = detector or plan.detector
+    if isinstance(start, HOIModel):
+        choice = replace(choice, learned=_learned_by(start))
+    return replace(plan, detector=choice)
 
 # %% ../../nbs/10_training/02_plan.ipynb #4297a070
 def describe_source(labels: Labels) -> str:
@@ -107,7 +117,17 @@ def describe_source(labels: Labels) -> str:
         description += f", {'partly ' if len(files) > 1 else ''}model-labelled by {labels.labelled_by}"
     return description
 
-# %% ../../nbs/10_training/02_plan.ipynb #5b4a5bed
+# %% ../../nbs/10_training/02_plan.ipynb #454c524c
+def _with_learned(choice: DetectorChoice, labels: Labels) -> DetectorChoice:
+    "`choice`, with the fingerprint of the features that a model is about to learn from `labels`."
+    if choice.learned is not None:
+        return choice
+    for sample in labels.samples:
+        if sample.given.described_by is not None:
+            return replace(choice, learned=sample.given.described_by.fingerprint)
+    return replace(choice, learned=NO_FEATURES)
+
+# %% ../../nbs/10_training/02_plan.ipynb #a6a591b2
 def first_model(plan: Plan, labels: Labels, pretrained: bool = True) -> HOIModel:
     "The model of `plan`, before it has seen `labels`."
     torch.manual_seed(plan.recipe.schedule.seed)
@@ -121,5 +141,5 @@ def first_model(plan: Plan, labels: Labels, pretrained: bool = True) -> HOIModel
     before = "" if plan.start is None else f", starting from a model of {model.trained_on}"
     model.trained_on = describe_source(labels) + before
     model.counts = count_classes(labels)
-    model.detector = plan.detector
+    model.detector = _with_learned(plan.detector, labels) if model.transform.uses_detector_features else plan.detector
     return model

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['usable', 'FirstPass', 'first_pass']
 
-# %% ../../nbs/10_training/04_preparing.ipynb #b5410123
+# %% ../../nbs/10_training/04_preparing.ipynb #7cd47c1b
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,7 +16,14 @@ from ..core.images import sample_image
 from ..core.records import Labels, Sample
 from ..model.parts import FeatureStep, Photographs
 from ..perception.cache import FeatureCache
-from ..perception.detectors import Detector, Selection, load_detector, unknown_objects
+from ..perception.candidates import Detector
+from ipnet_hoi.perception.detectors import (
+    DetectorChoice,
+    Selection,
+    load_detector,
+    unknown_objects,
+    with_known_features,
+)
 from ..perception.devices import Placement
 from ..perception.processes import gather, is_main_process, share
 from .plan import Plan
@@ -33,7 +40,7 @@ def usable(labels: Labels, needs: Photographs) -> Labels:
         )
     return replace(labels, samples=present) if needs == "all" else labels
 
-# %% ../../nbs/10_training/04_preparing.ipynb #3f40c178
+# %% ../../nbs/10_training/04_preparing.ipynb #2c9c936b
 @dataclass(frozen=True)
 class FirstPass:
     "What is done to each sample that has a photograph."
@@ -42,11 +49,13 @@ class FirstPass:
     selection: Selection = Selection()
     features: FeatureStep | None = None
     cache: FeatureCache = FeatureCache()
+    reader: DetectorChoice | None = None  # of a model that reads a detector's features
 
     def prepare(self, sample: Sample) -> Sample:
         sample = replace(sample, size=sample_image(sample).size)
         if self.detector is not None and sample.image is not None and sample.detected is None:
             sample = replace(sample, detected=self.selection(self.detector(sample.image, self.cache)))
+        sample = sample.with_given(with_known_features(sample.given, self.reader))
         return sample if self.features is None else self.features(sample, self.cache)
 
     def __call__(self, labels: Labels, progress: bool = True) -> Labels:
@@ -60,16 +69,17 @@ class FirstPass:
                 samples[row] = replace(sample, image=samples[row].image)
         return replace(labels, samples=samples)
 
-# %% ../../nbs/10_training/04_preparing.ipynb #ea2e2a15
+# %% ../../nbs/10_training/04_preparing.ipynb #f5e1f9d7
 def first_pass(plan: Plan, labels: Labels, placement: Placement, cache: FeatureCache) -> FirstPass:
     "The pass that the model of `plan` needs before it trains on `labels`."
     spec = plan.spec(labels.vocabulary)
     choice = plan.detector
+    reads_features = plan.family.transform(spec).uses_detector_features
     detects = (
-        plan.family.transform(spec).uses_detector_features
+        reads_features
         and any(sample.image is not None and sample.detected is None for sample in labels.samples)
         and not unknown_objects(choice.name, labels)
     )
-    detector = load_detector(choice.name, placement, choice.side) if detects else None
+    detector = load_detector(choice.name, placement, choice.side, labels.vocabulary.objects) if detects else None
     features = None if plan.family.features is None else plan.family.features(spec, placement)
-    return FirstPass(detector, choice.selection, features, cache)
+    return FirstPass(detector, choice.selection, features, cache, choice if reads_features else None)

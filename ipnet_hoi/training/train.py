@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_resuming', 'resumed_plan', 'Run', 'train']
 
-# %% ../../nbs/10_training/12_train.ipynb #411e40d6
+# %% ../../nbs/10_training/12_train.ipynb #609da699
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,13 +19,14 @@ from ..evaluation.report import Report
 from ..model import HOIModel
 from ..model.registry import family_of
 from ..model.saved import card_config
+from ..perception.detector_files import detector_digest
 from ..perception.processes import is_main_process
 from .callbacks import ValidateSometimes
 from .checkpoint import Checkpoint, check_folder_is_free
 from .dataloaders import hoi_dataloaders
 from .learner import hoi_learner
 from .metrics import Epoch
-from .notes import CHECKPOINT, check_same, detector_digest, read_run_notes, start_digest
+from .notes import CHECKPOINT, check_same, read_run_notes, start_digest
 from .plan import Plan, starting_point
 from .recipes import Recipe, load_recipe
 
