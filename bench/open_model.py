@@ -3,7 +3,7 @@
 python -m bench.open_model labels DATA OUT.json
 python -m bench.open_model assemble DATA GRAPH BOX_HEAD.safetensors OUT [CACHE]
 
-DATA has the folders vcoco, hico, unlabelled, actions/train and worn/train that the manual's page on models describes.
+DATA has the folders vcoco, hico, unlabelled and actions/train that the manual's page on models describes.
 """
 
 import sys
@@ -14,11 +14,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors.torch import load_file
-from scipy.optimize import minimize
+from scipy.optimize import minimize, minimize_scalar
 from tqdm import tqdm
 
 from ipnet_hoi.core.records import Labels, merge_boxes
-from ipnet_hoi.core.vocabulary import Action
 from ipnet_hoi.data.formats import read_labels, write_labels
 from ipnet_hoi.model import build_model
 from ipnet_hoi.model.perturbation import carried_links, match_boxes
@@ -42,10 +41,8 @@ IMAGES_PER_CLASS = 40  # of HICO-DET, whose common classes would otherwise drown
 IMAGES_PER_IDLE_CLASS = 10  # for its "no interaction"
 LEAST_WEIGHT = 0.03
 UNCERTAIN = 0.95  # given scores of 1, vspgmn-hico takes every box to be in some pair
-FILLER = {
-    "vcoco": {"stand": "standing", "sit_instr": "sitting", "walk": "walking", "smile": "smiling"},
-    "worn": ["helmet", "hat", "glasses", "sunglasses", "tie"],
-}
+POSTURES = {"stand": "standing", "sit_instr": "sitting", "walk": "walking", "smile": "smiling"}
+BUILT_IN_HANDICAP = 0.9  # off the log-odds: one of a thousand phrases is less likely than one that was asked for
 
 
 def vcoco_labels(data):
@@ -154,10 +151,11 @@ def built_in_model(graph, box_head, mean_person, encode):
     vocabulary = built_in_vocabulary(bank)
     verbs = [verb_gerund(action.verb) for action in vocabulary.actions]
     model = with_phrases(model, vocabulary, phrases, verbs, encode)
+    model.network.competition.priors -= BUILT_IN_HANDICAP
     model.config = replace(model.config, built_in=True)
     model.trained_on = (
         "V-COCO's and HICO-DET's training labels and other COCO photographs, partly model-labelled; "
-        "the box head on COCO and VRD; calibrated on V-COCO, VRD and Stanford 40's training photographs"
+        "the box head on COCO and VRD; calibrated on V-COCO's and Stanford 40's training photographs"
     )
     return model
 
@@ -185,18 +183,17 @@ def person_examples(model, labels, texts):
     return np.concatenate(features), np.concatenate(truth)
 
 
-def fit_person_weights(*examples):
+def fit_person_weights(features, truth):
     "Logistic regression, drawn a little towards zero."
-    features, truth = map(np.concatenate, zip(*examples, strict=True))
 
     def loss(weights):
         logits = features @ weights
-        return (np.logaddexp(0, logits) - truth * logits).sum() + 0.1 * (weights[:-1] ** 2).sum()
+        return (np.logaddexp(0, logits) - truth * logits).sum() + 0.3 * (weights[:-1] ** 2).sum()
 
     return PersonWeights(*minimize(loss, astuple(PersonWeights())).x.round(2).tolist())
 
 
-def fit_pair_weights(model, vcoco):
+def fit_bare_odds(model, vcoco):
     "How far the pixels should move the graph's logits, by the cross-entropy of V-COCO's pairs."
     asked = ask(model, {name: wordings[0] for name, wordings in lexicon().vcoco_wording.items()})
     action_ids = vcoco.vocabulary.action_ids(action.name for action in asked.vocabulary.actions)
@@ -208,56 +205,38 @@ def fit_pair_weights(model, vcoco):
         truth = np.array([link in links for link in zip(evidence.humans, actions, evidence.objects, strict=True)])
         examples.append((evidence, truth.astype(bool), ~np.isin(matches[evidence.humans], sample.bystanders)))
 
-    def loss(weights):
-        calibration = Calibration(pair_odds=weights[0], pair_bias=weights[1])
+    def loss(weight):
+        calibration = Calibration(bare_odds=weight)
         total = 0
         for evidence, truth, is_labelled in examples:
             scores = pair_scores(table, evidence, calibration)
             total -= np.log(np.where(truth, scores, 1 - scores)[is_labelled] + 1e-9).sum()
         return total
 
-    return minimize(loss, [0.2, 0], method="Nelder-Mead", tol=0.01).x.round(2).tolist()
+    return round(float(minimize_scalar(loss, bounds=(0, 1)).x), 2)
 
 
-def worn_as_actions(worn):
-    "`worn` with an action for each thing in `FILLER`. People without any label are bystanders."
-    vocabulary = replace(worn.vocabulary, actions=tuple(map(Action, FILLER["worn"])), classes=())
-    samples = []
-    for sample in worn.samples:
-        humans, _, things = sample.links.T
-        actions = vocabulary.action_ids(sample.detections.labels[things])
-        links = np.column_stack([humans, actions, things])[actions >= 0]
-        bystanders = tuple(set(range(len(sample.detections))) - set(humans.tolist()))
-        samples.append(replace(sample, links=links, bystanders=bystanders))
-    return replace(worn, vocabulary=vocabulary, samples=samples)
-
-
-def calibrated(model, vcoco, actions, worn):
-    activity = person_examples(model, actions, {action.name: action.name for action in actions.vocabulary.actions})
-    posture = person_examples(model, vcoco, FILLER["vcoco"])
-    clothes = person_examples(model, worn_as_actions(worn), {name: f"wearing {name}" for name in FILLER["worn"]})
+def calibrated(model, vcoco, actions):
+    names = {action.name: action.name for action in actions.vocabulary.actions}
     calibration = Calibration(
-        fit_person_weights(activity), fit_person_weights(posture, clothes), *fit_pair_weights(model, vcoco)
+        activity=fit_person_weights(*person_examples(model, actions, names)),
+        filler=fit_person_weights(*person_examples(model, vcoco, POSTURES)),
+        bare_odds=fit_bare_odds(model, vcoco),
     )
     print(calibration)
     return replace(model, config=replace(model.config, calibration=calibration))
 
 
-def photographs(data, placement, cache):
-    "The labels that the model is calibrated on: V-COCO's, Stanford 40's and VRD's."
-    actions = read_labels(data / "actions/train/people.json", images=data / "actions/train/images")
-    worn = read_labels(data / "worn/train/labels.json", images=data / "worn/train/images")
-    return [seen(labels, placement, cache) for labels in [vcoco_labels(data), actions, worn]]
-
-
 def assemble(data, graph, box_head, out, cache=None):
     placement = Placement.of()
-    vcoco, actions, worn = photographs(data, placement, FeatureCache(cache))
+    actions = read_labels(data / "actions/train/people.json", images=data / "actions/train/images")
+    actions = seen(actions, placement, FeatureCache(cache))
+    vcoco = seen(vcoco_labels(data), placement, FeatureCache(cache))
     vectors = np.concatenate(
         [each.features["vectors"][each.features["detail"] > FULL_DETAIL] for each in vcoco.samples]
     )
     model = built_in_model(load_model(graph), load_file(box_head), vectors.mean(axis=0), text_tower(placement))
-    save_model(calibrated(model.place(placement), vcoco, actions, worn), out, half=True)
+    save_model(calibrated(model.place(placement), vcoco, actions), out, half=True)
 
 
 if __name__ == "__main__":

@@ -14,9 +14,9 @@ import numpy as np
 from ..core.boxes import Floats
 from .lexicon import Phrase, detector_names
 
-# %% ../../nbs/06_open/11_describing.ipynb #6a381ecf
+# %% ../../nbs/06_open/11_describing.ipynb #364dba77
 _SCORE_WEIGHT = 3.0
-_BOX_BONUS = 1.5
+_BOX_BONUS = 2.0
 
 
 @dataclass(frozen=True)
@@ -25,18 +25,31 @@ class Statement:
 
     phrase: Phrase
     score: float
-    likeness: float  # the sentence's logit, with its prior
+    likeness: float  # the sentence's logit with its prior, less that of the background sentences
     object_row: int  # -1 without a box
 
     @property
     def preference(self) -> float:
         return self.likeness + _SCORE_WEIGHT * float(np.log(self.score)) + _BOX_BONUS * (self.object_row >= 0)
 
-# %% ../../nbs/06_open/11_describing.ipynb #ced4bff5
+# %% ../../nbs/06_open/11_describing.ipynb #34dbd234
+_LEAST_LIKENESS = (4.0, -1.0)  # at a prominence of 0 and of 1
+
+
+def _stands_out(statement: Statement, prominence: float) -> bool:
+    return statement.object_row >= 0 or bool(statement.likeness >= np.interp(prominence, (0, 1), _LEAST_LIKENESS))
+
+# %% ../../nbs/06_open/11_describing.ipynb #2351a563
 MOST_STATEMENTS = 3
 _REPEATS = 0.5  # the similarity from which a sentence adds nothing to another
 _MOST_BEHIND = 1.0  # by which its preference may trail the first's
-_MOST_BEHIND_DETECTED = 6.0
+_LEEWAY = 2.0  # if its object was detected, and twice that if the first's was too
+_FILLER_PROMINENCE = 0.6
+
+
+def _is_second_guess(first: Statement, second: Statement) -> bool:
+    detected = sum(statement.object_row >= 0 for statement in [first, second]) if second.object_row >= 0 else 0
+    return first.preference - second.preference > _MOST_BEHIND + _LEEWAY * detected
 
 
 def _repeats(first: Statement, second: Statement, similarity: float) -> bool:
@@ -45,17 +58,23 @@ def _repeats(first: Statement, second: Statement, similarity: float) -> bool:
     return same_box or bool(shared_names - {""}) or similarity > _REPEATS
 
 
-def choose_statements(statements: Sequence[Statement], similarity: Floats, is_prominent: bool) -> list[int]:
+def _is_good_filler(statement: Statement) -> bool:
+    "Everyone wears and stands on something, so an object counts only if it was detected."
+    return statement.phrase.is_filler and (statement.object_row >= 0 or not statement.phrase.object)
+
+
+def choose_statements(statements: Sequence[Statement], similarity: Floats, prominence: float) -> list[int]:
     "The positions of those of one person's `statements` to report, given their `similarity` to each other."
     order = sorted(range(len(statements)), key=lambda position: -statements[position].preference)
     chosen: list[int] = []
     for position in order:
         statement = statements[position]
-        if statement.phrase.is_filler or len(chosen) == MOST_STATEMENTS:
+        if statement.phrase.is_filler or not _stands_out(statement, prominence) or len(chosen) == MOST_STATEMENTS:
             continue
-        trails_by = statements[chosen[0]].preference - statement.preference if chosen else 0
-        is_guess = trails_by > (_MOST_BEHIND if statement.object_row < 0 else _MOST_BEHIND_DETECTED)
+        is_guess = bool(chosen) and _is_second_guess(statements[chosen[0]], statement)
         is_repeat = any(_repeats(statements[other], statement, similarity[other, position]) for other in chosen)
         if not is_guess and not is_repeat:
             chosen.append(position)
-    return chosen or (order[:1] if is_prominent else [])
+    if chosen or prominence < _FILLER_PROMINENCE:
+        return chosen
+    return [position for position in order if _is_good_filler(statements[position])][:1]

@@ -6,9 +6,9 @@
 __all__ = ['ACTIVITY', 'Group', 'HicoChanges', 'Lexicon', 'lexicon', 'sentence', 'Phrase', 'wider_phrases', 'verb_gerund',
            'hico_wording', 'built_in_bank', 'detector_names', 'phrase_vocabulary', 'built_in_vocabulary']
 
-# %% ../../nbs/06_open/02_lexicon.ipynb #7f612d26
+# %% ../../nbs/06_open/02_lexicon.ipynb #6e195a17
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import resources
 
@@ -18,7 +18,7 @@ from msgspec import Struct
 from ..core.vocabulary import Action, Vocabulary, load_vocabulary, name_key
 from .phrases import gerund
 
-# %% ../../nbs/06_open/02_lexicon.ipynb #0e962c4d
+# %% ../../nbs/06_open/02_lexicon.ipynb #bb121b9a
 class Group(Struct, forbid_unknown_fields=True):
     "Phrases that compete with each other."
 
@@ -40,6 +40,8 @@ class Lexicon(Struct, forbid_unknown_fields=True):
     synonyms: dict[str, str]
     detected_as: dict[str, tuple[str, ...]]
     body_parts: list[str]
+    surfaces: list[str]
+    rare: list[str]
     vcoco_wording: dict[str, list[str]]
 
 
@@ -48,7 +50,7 @@ def lexicon() -> Lexicon:
     content = (resources.files("ipnet_hoi") / "vocabularies" / "open.toml").read_bytes()
     return msgspec.toml.decode(content, type=Lexicon)
 
-# %% ../../nbs/06_open/02_lexicon.ipynb #cf991c69
+# %% ../../nbs/06_open/02_lexicon.ipynb #f5b0045b
 ACTIVITY = "activity"  # the group of most phrases
 
 
@@ -78,6 +80,10 @@ class Phrase:
     def is_filler(self) -> bool:
         return self.group != ACTIVITY
 
+    @property
+    def is_worn(self) -> bool:
+        return self.group not in (ACTIVITY, "posture", "face")
+
 
 def wider_phrases(phrases: Sequence[Phrase]) -> list[int]:
     "For each of `phrases`, the position of the bare verb with the same action, or else its own."
@@ -106,7 +112,7 @@ def _everyday_phrases() -> Iterator[Phrase]:
         for verb, nouns in group.with_object.items():
             yield from (_with_object(verb, noun, name) for noun in nouns)
 
-# %% ../../nbs/06_open/02_lexicon.ipynb #23c18554
+# %% ../../nbs/06_open/02_lexicon.ipynb #b9ca0d75
 _NO_ARTICLE = ("broccoli", "scissors", "skis")
 
 
@@ -131,7 +137,9 @@ def _hico_phrases(everyday: Sequence[Phrase]) -> Iterator[Phrase]:
 
 def built_in_bank() -> tuple[Phrase, ...]:
     "The built-in phrases, followed by each group's background sentences."
-    everyday = list(_everyday_phrases())
+    everyday = [
+        replace(each, rare=f"{each.action} {each.object}".strip() in lexicon().rare) for each in _everyday_phrases()
+    ]
     background = [Phrase("", text, name) for name, group in lexicon().groups.items() for text in group.background]
     return (*everyday, *_hico_phrases(everyday), *background)
 

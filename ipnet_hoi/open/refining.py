@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['described', 'with_boxes', 'renamed', 'located', 'refine']
 
-# %% ../../nbs/06_open/25_refining.ipynb #568ebbda
+# %% ../../nbs/06_open/25_refining.ipynb #1e557700
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..core.boxes import Flags, Floats, Ints, representatives
 from ..core.images import sample_image
@@ -20,6 +21,7 @@ from .competition import similarities
 from .crops import prominence
 from .describing import Statement, choose_statements
 from .features import patch_encoder
+from .lexicon import lexicon
 from .locating import MIN_CONFIDENCE, Located, locate_objects, look_closer
 from .network import OpenNetwork
 from .patches import Patches, embed_patches
@@ -27,10 +29,7 @@ from .scores import FULL_DETAIL
 from ..perception.cache import Arrays
 from ..perception.image_text import image_tower
 
-# %% ../../nbs/06_open/25_refining.ipynb #8640ea0f
-_PROMINENT = 0.6  # of the most prominent person
-
-
+# %% ../../nbs/06_open/25_refining.ipynb #dcd71c97
 def _names(triplets: Interactions) -> Ints:
     "The id of the object in each triplet's phrase, or -1."
     return cast(Ints, triplets.unboxed_ids)
@@ -39,17 +38,27 @@ def _names(triplets: Interactions) -> Ints:
 def _phrase_ids(model: HOIModel, triplets: Interactions) -> Ints:
     numbers = {(phrase.action, phrase.object): number for number, phrase in enumerate(model.config.phrases)}
     objects = [*triplets.vocabulary.objects, ""]
-    keys = zip(triplets.verbs, (objects[name] for name in _names(triplets)), strict=True)
+    actions = [triplets.vocabulary.actions[action].name for action in triplets.action_ids]
+    keys = zip(actions, (objects[name] for name in _names(triplets)), strict=True)
     return np.array([numbers[key] for key in keys], dtype=np.int64)
 
-# %% ../../nbs/06_open/25_refining.ipynb #fd9ec1dd
+
+def _likeness(model: HOIModel, vectors: Floats) -> Tensor:
+    "How much better each phrase suits each of `vectors` than the background sentences do."
+    competition = cast(OpenNetwork, model.network).competition
+    people = torch.from_numpy(vectors).to(model.placement.device)
+    background = [row for row, phrase in enumerate(model.config.bank) if not phrase.action and not phrase.is_filler]
+    idle = competition.logits(people, competition.bank[background]).logsumexp(dim=1, keepdim=True)
+    return (competition.likeness(people) - idle).cpu()
+
+# %% ../../nbs/06_open/25_refining.ipynb #f18b9520
 def described(model: HOIModel, features: Arrays, triplets: Interactions) -> Interactions:
     "Those of `triplets`, which are of built-in phrases, that one would say."
     network = cast(OpenNetwork, model.network)
     phrase_ids = _phrase_ids(model, triplets)
-    likeness = network.competition.likeness(torch.from_numpy(features["vectors"]).to(model.placement.device))
+    likeness = _likeness(model, features["vectors"])
     weights = prominence(triplets.detections) * triplets.detections.is_person
-    is_prominent = (weights >= _PROMINENT * weights.max(initial=0)) & (features["detail"] >= FULL_DETAIL)
+    weights *= (features["detail"] / FULL_DETAIL).clip(max=1) / weights.max(initial=1e-9)
     kept = np.zeros(len(triplets), dtype=bool)
     for human in np.unique(triplets.human_rows):
         rows = np.flatnonzero(triplets.human_rows == human)
@@ -61,7 +70,7 @@ def described(model: HOIModel, features: Arrays, triplets: Interactions) -> Inte
         ]
         vectors = network.bank_vectors[phrase_ids[rows]]  # the bank starts with the built-in phrases
         similarity = similarities(vectors, vectors, network.bank_vectors)
-        kept[rows[choose_statements(statements, similarity, is_prominent[human])]] = True
+        kept[rows[choose_statements(statements, similarity, weights[human])]] = True
     return triplets[kept]
 
 # %% ../../nbs/06_open/25_refining.ipynb #6dbb251c
@@ -81,60 +90,70 @@ def renamed(triplets: Interactions) -> Interactions:
     labels = np.array(triplets.vocabulary.objects, dtype=object)[copies[:, 1]]
     return with_boxes(triplets, rows, replace(triplets.detections[copies[:, 0]], labels=labels), box_rows)
 
-# %% ../../nbs/06_open/25_refining.ipynb #652c719b
-_MOST_QUESTIONS = 64
+# %% ../../nbs/06_open/25_refining.ipynb #7e0f9b41
+_MOST_QUESTIONS = 128  # about things that are not worn
+_BATCH = 32
 _MOST_CLOSE_UPS = 3
 _CLOSE_UP_SCORE = 0.05
-_LEAST_DETAIL = 80
 
 
-def _locate(model: HOIModel, sample: Sample, features: Arrays, questions: Interactions) -> Located:
-    network = cast(OpenNetwork, model.network)
-    tower = image_tower(model.placement, model.config.image_text)
-    crops = features["crops"][questions.human_rows]
-    used, positions = np.unique(crops, return_inverse=True)
+def _asked_of(model: HOIModel, features: Arrays, questions: Interactions) -> tuple[Floats, Floats, Floats]:
+    "The window, the person's box and the object's vector for each of `questions`."
+    windows = features["windows"][features["crops"][questions.human_rows]]
+    texts = cast(OpenNetwork, model.network).object_vectors.cpu().numpy()[_names(questions)]
+    return windows, questions.human_boxes, texts
+
+
+def _first_look(model: HOIModel, features: Arrays, questions: Interactions) -> Located:
+    head = cast(OpenNetwork, model.network).box_head
+    pooling = image_tower(model.placement, model.config.image_text).head
+    used, crops = np.unique(features["crops"][questions.human_rows], return_inverse=True)
     middle, last = (torch.from_numpy(features[name][used]).to(model.placement.device) for name in ["middle", "last"])
-    patches = Patches(middle, embed_patches(tower.head, last))[positions]
-    windows = features["windows"][crops]
-    people = questions.human_boxes
-    texts = network.object_vectors.cpu().numpy()[_names(questions)]
-    first = locate_objects(network.box_head, patches, windows, people, texts)
+    patches = Patches(middle, embed_patches(pooling, last))
+    batches = [slice(start, start + _BATCH) for start in range(0, len(questions), _BATCH)]
+    parts = [
+        locate_objects(head, patches[crops[rows]], *_asked_of(model, features, questions[rows])) for rows in batches
+    ]
+    return Located(*map(np.concatenate, zip(*parts, strict=True)))
 
-    likely = questions.scores >= _CLOSE_UP_SCORE
-    second = look_closer(
-        network.box_head,
-        patch_encoder(tower),
-        sample_image(sample),
-        Located(first.boxes[likely], first.confidences[likely]),
-        windows[likely],
-        people[likely],
-        texts[likely],
-        _MOST_CLOSE_UPS,
-    )
-    first.boxes[likely] = second.boxes
-    first.confidences[likely] = second.confidences
-    return first
 
-# %% ../../nbs/06_open/25_refining.ipynb #c62246d2
+def _second_look(model: HOIModel, sample: Sample, features: Arrays, questions: Interactions, first: Located) -> Located:
+    head = cast(OpenNetwork, model.network).box_head
+    encode = patch_encoder(image_tower(model.placement, model.config.image_text))
+    windows, people, texts = _asked_of(model, features, questions)
+    return look_closer(head, encode, sample_image(sample), first, windows, people, texts, _MOST_CLOSE_UPS)
+
+# %% ../../nbs/06_open/25_refining.ipynb #962fd042
 def _is_first(questions: Interactions, boxes: Floats) -> Flags:
     "Which of `boxes` no better question of the same person and verb has. A cigarette is not a cigar as well."
     owners = questions.human_rows * len(questions.vocabulary.actions) + questions.action_ids
     return representatives(boxes, owners) == np.arange(len(boxes))
 
 
-def located(model: HOIModel, sample: Sample, features: Arrays, triplets: Interactions) -> Interactions:
+def located(
+    model: HOIModel, sample: Sample, features: Arrays, triplets: Interactions, threshold: float
+) -> Interactions:
     "`triplets`, which are best first, with the box head's boxes for objects that have only a name."
-    is_open = ~triplets.has_object & (triplets.object_ids >= 0) & (triplets.objects != "person")
-    rows = np.flatnonzero(is_open & (features["detail"][triplets.human_rows] >= _LEAST_DETAIL))[:_MOST_QUESTIONS]
+    unboxable = triplets.vocabulary.object_ids(["person", *lexicon().surfaces])
+    is_open = ~triplets.has_object & ~np.isin(triplets.object_ids, [-1, *unboxable])
+    is_worn = np.zeros(len(triplets), dtype=bool)
+    is_worn[is_open] = [model.config.phrases[number].is_worn for number in _phrase_ids(model, triplets[is_open])]
+    rows = np.flatnonzero(is_worn | (is_open & (np.cumsum(is_open & ~is_worn) <= _MOST_QUESTIONS)))
     if not len(rows) or "last" not in features:
         return triplets
-    boxes, confidences = _locate(model, sample, features, triplets[rows])
-    is_found = confidences >= MIN_CONFIDENCE
+    boxes, confidences = _first_look(model, features, triplets[rows])
+    scores = triplets.scores.copy()
+    scores[rows] *= np.where(is_worn[rows], confidences, 1)
+
+    likely = scores[rows] >= max(threshold, _CLOSE_UP_SCORE)
+    first = Located(boxes[likely], confidences[likely])
+    boxes[likely], confidences[likely] = _second_look(model, sample, features, triplets[rows[likely]], first)
+    is_found = (confidences >= MIN_CONFIDENCE) & (scores[rows] >= threshold)
     is_found[is_found] = _is_first(triplets[rows[is_found]], boxes[is_found])
     new = Detections.of(boxes, triplets.objects[rows], confidences, certain=False)[is_found]
-    return with_boxes(triplets, rows[is_found], new, np.arange(len(new)))
+    return with_boxes(replace(triplets, scores=scores), rows[is_found], new, np.arange(len(new))).best_first()
 
-# %% ../../nbs/06_open/25_refining.ipynb #373f8e7a
+# %% ../../nbs/06_open/25_refining.ipynb #f3dfaf52
 @torch.no_grad()
 def refine(model: HOIModel, sample: Sample, triplets: Interactions, threshold: float) -> Interactions:
     "The `triplets` of `sample` that reach `threshold`, chosen, named and boxed."
@@ -142,4 +161,4 @@ def refine(model: HOIModel, sample: Sample, triplets: Interactions, threshold: f
     triplets = triplets[triplets.scores >= threshold]
     if model.config.built_in and threshold:
         triplets = described(model, features, triplets)
-    return located(model, sample, features, renamed(triplets))
+    return located(model, sample, features, renamed(triplets), threshold)

@@ -6,7 +6,7 @@
 __all__ = ['FULL_DETAIL', 'PhraseTable', 'Evidence', 'capped_odds', 'explained_away', 'gather_evidence', 'PersonWeights',
            'Calibration', 'visibility', 'agreement', 'person_features', 'person_scores', 'pair_scores', 'score_phrases']
 
-# %% ../../nbs/06_open/07_scores.ipynb #14201da5
+# %% ../../nbs/06_open/07_scores.ipynb #7a34d0e4
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
@@ -16,10 +16,10 @@ from scipy.special import expit
 from ..core.boxes import Flags, Floats, Ints
 from ..core.records import Detections
 from ..core.vocabulary import load_vocabulary, name_key
-from .crops import covered_shares
+from .crops import covered_shares, prominence
 from .lexicon import Phrase, detector_names, lexicon, wider_phrases
 
-# %% ../../nbs/06_open/07_scores.ipynb #09fbc9de
+# %% ../../nbs/06_open/07_scores.ipynb #b4b5c6c5
 class PhraseTable:
     "What scoring needs to know of some phrases, as arrays."
 
@@ -29,8 +29,11 @@ class PhraseTable:
         self.familiarity = np.array([phrase.familiarity for phrase in phrases])
         self.any_object = np.array([phrase.any_object for phrase in phrases])
         self.is_filler = np.array([phrase.is_filler for phrase in phrases])
+        self.is_worn = np.array([phrase.is_worn for phrase in phrases])
         self.is_detectable = np.array([phrase.object in coco for phrase in phrases])
         self.wider = np.array(wider_phrases(phrases))
+        self.is_bare = self.any_object[self.wider]  # a bare verb, or a narrower reading of one
+        self.is_narrower = self.is_bare & ~self.any_object
         self.naming: dict[str, list[int]] = {}  # the phrases whose object may have a label
         for number, phrase in enumerate(phrases):
             for name in detector_names(phrase.object) if phrase.object else ():
@@ -46,7 +49,7 @@ class PhraseTable:
             fits[row, named] = True
         return fits
 
-# %% ../../nbs/06_open/07_scores.ipynb #ec1d9447
+# %% ../../nbs/06_open/07_scores.ipynb #0e7b1d89
 @dataclass(frozen=True, eq=False)
 class Evidence:
     "What is known of one image."
@@ -68,10 +71,9 @@ _NARROWER_MARGIN = 3.0
 def capped_odds(table: PhraseTable, odds: Floats) -> Floats:
     "`odds`, with those of a bare verb's other readings just below its own, unless they fit clearly worse."
     wider = odds[:, table.wider]
-    is_narrower = table.wider != np.arange(len(table.wider))
-    return np.where(is_narrower, wider - np.logaddexp(0, wider - odds - _NARROWER_MARGIN), odds)
+    return np.where(table.is_narrower, wider - np.logaddexp(0, wider - odds - _NARROWER_MARGIN), odds)
 
-# %% ../../nbs/06_open/07_scores.ipynb #e2691be3
+# %% ../../nbs/06_open/07_scores.ipynb #1e09adf7
 _EXPLAINED_AWAY = 1.0  # the share of the neighbour's lead that is lost, if they cover the whole person
 
 
@@ -79,7 +81,8 @@ def explained_away(odds: Floats, detections: Detections, is_seen: Flags) -> Floa
     "`odds`, less what the neighbours of each person who was seen account for."
     rows = np.flatnonzero(is_seen)
     people = detections[rows]
-    covered = covered_shares(people.boxes) * people.scores
+    weights = prominence(people)
+    covered = covered_shares(people.boxes) * (weights / weights[:, None]).clip(max=1)
     leads = (odds[rows] - odds[rows, None]).clip(min=0)
     lowered = odds.copy()
     lowered[rows] -= _EXPLAINED_AWAY * (covered[:, :, None] * leads).max(axis=1, initial=0)
@@ -104,7 +107,7 @@ def gather_evidence(
     odds = capped_odds(table, explained_away(odds, detections, detail > 0))
     return Evidence(odds, detail, detections.scores, humans, objects, phrase, own_logits, contact, pair_trust)
 
-# %% ../../nbs/06_open/07_scores.ipynb #0c3cea5f
+# %% ../../nbs/06_open/07_scores.ipynb #80adad9a
 @dataclass(frozen=True)
 class PersonWeights:
     "The weights in the logit of a person's probability."
@@ -118,24 +121,27 @@ class PersonWeights:
 @dataclass(frozen=True)
 class Calibration:
     activity: PersonWeights = PersonWeights()
-    filler: PersonWeights = PersonWeights(1.0, 3.0, -0.5, -2.0)
-    pair_odds: float = 0.3  # the weight of the log-odds in a pair's logit
-    pair_bias: float = 0.0
+    filler: PersonWeights = PersonWeights(0.6, 3.0, -1.0, -0.5)
+    worn: PersonWeights = PersonWeights(0.6, 0.0, 0.0, 2.0)
+    bare_odds: float = 0.05  # the weight of the log-odds in a pair's logit, for a bare verb
+    named_odds: float = 0.3  # and for a phrase that names its object
 
 
+_NEUTRAL_ODDS = 1.5  # which leave a pair's probability as it is
+_SURE_PERSON = 0.9  # the detector's score from which a person is not in doubt
 FULL_DETAIL = 112  # pixels of a person's longer side, below which the crop counts for less
 
 
 def visibility(evidence: Evidence) -> Floats:
     "From 0 to 1, how well each person was seen."
-    return (evidence.detail / FULL_DETAIL).clip(max=1)
+    return (evidence.detail / FULL_DETAIL).clip(max=1) ** 1.5
 
 
 def agreement(table: PhraseTable, evidence: Evidence) -> Floats:
     "For each candidate, the graph's probability of its verb, as far as it knows that verb."
     return table.familiarity[evidence.phrases] * evidence.trust * expit(evidence.logits)
 
-# %% ../../nbs/06_open/07_scores.ipynb #2ae2a2e6
+# %% ../../nbs/06_open/07_scores.ipynb #f9f4137b
 def person_features(table: PhraseTable, evidence: Evidence) -> Floats:
     "What each of `PersonWeights` multiplies: (detections, phrases, weights)."
     best = np.zeros(evidence.odds.shape)
@@ -146,21 +152,34 @@ def person_features(table: PhraseTable, evidence: Evidence) -> Floats:
 def person_scores(table: PhraseTable, evidence: Evidence, calibration: Calibration) -> Floats:
     "The probability that each detection is a person who does each phrase."
     weights = np.where(table.is_filler[:, None], astuple(calibration.filler), astuple(calibration.activity))
+    weights[table.is_worn] = astuple(calibration.worn)
     logits = (person_features(table, evidence) * weights).sum(axis=2)
-    return expit(logits) * (visibility(evidence) * evidence.confidence)[:, None]
+    presence = (evidence.confidence / _SURE_PERSON).clip(max=1)
+    return expit(logits) * (visibility(evidence) * presence)[:, None]
 
 
 def pair_scores(table: PhraseTable, evidence: Evidence, calibration: Calibration) -> Floats:
     "The probability of each candidate."
     odds = evidence.odds[evidence.humans, evidence.phrases]
-    shift = visibility(evidence)[evidence.humans] * (calibration.pair_odds * odds + calibration.pair_bias)
+    weights = np.where(table.is_bare, calibration.bare_odds, calibration.named_odds)[evidence.phrases]
+    shift = visibility(evidence)[evidence.humans] * weights * (odds - _NEUTRAL_ODDS)
     return table.familiarity[evidence.phrases] * evidence.trust * expit(evidence.logits + shift)
 
-# %% ../../nbs/06_open/07_scores.ipynb #b51ce766
+# %% ../../nbs/06_open/07_scores.ipynb #ea58d719
 _NAMED_CONTACT = 0.25  # the weight of contact beside agreement, where the phrase names the object
 _BARE_CONTACT = 0.01
 _LEAST_FIT = 0.03
-_LEAST_BARE_FIT = 0.15
+_FULL_BARE_FIT = 1.0
+_UNDETECTED_LOSS = 0.8
+_FULL_CLAIM = 0.4
+
+
+def _claims(evidence: Evidence, fit: Floats) -> Floats:
+    "From 0 to 1, each candidate's `fit` beside that of whoever else might do the same with its object."
+    places = evidence.objects, evidence.phrases
+    strongest = np.full(evidence.odds.shape, 1e-30)
+    np.maximum.at(strongest, places, fit)
+    return (fit / (_FULL_CLAIM * strongest[places])).clip(max=1)
 
 
 def score_phrases(table: PhraseTable, evidence: Evidence, calibration: Calibration) -> tuple[Ints, Floats]:
@@ -170,12 +189,15 @@ def score_phrases(table: PhraseTable, evidence: Evidence, calibration: Calibrati
     fit = agreement(table, evidence) + contact_weights * evidence.contact
     best_fit = np.zeros(evidence.odds.shape)
     np.maximum.at(best_fit, places, fit)
-    least_fit = np.where(table.any_object, _LEAST_BARE_FIT, _LEAST_FIT)
+    needs_agreement = table.any_object | ((table.is_narrower | table.is_filler) & (table.familiarity > 0.5))
+    full_fit = np.maximum(best_fit, np.where(needs_agreement, _FULL_BARE_FIT, _LEAST_FIT))
 
     people = person_scores(table, evidence, calibration)
-    shares = (fit / np.maximum(best_fit, least_fit)[places]) ** 2
+    shares = fit / full_fit[places] * _claims(evidence, fit)
     paired = np.maximum(people[places] * shares, pair_scores(table, evidence, calibration))
-    alone = np.nonzero((best_fit < least_fit) & (people > 0))
+    unpaired = people * ((best_fit < _LEAST_FIT) | table.any_object)
+    unpaired *= 1 - _UNDETECTED_LOSS * table.is_narrower * table.familiarity
+    alone = np.nonzero(unpaired)
     paired_rows = np.column_stack([*places, evidence.objects])
     alone_rows = np.column_stack([*alone, np.full(len(alone[0]), -1)])
-    return np.vstack([paired_rows, alone_rows]), np.concatenate([paired, people[alone]])
+    return np.vstack([paired_rows, alone_rows]), np.concatenate([paired, unpaired[alone]])
