@@ -10,6 +10,7 @@ _HOMES = {
     "BoxFile": "predictor.box_files",
     "Checkpoint": "training.checkpoint",
     "Detections": "core.records",
+    "Event": "tracking.events",
     "Family": "model.registry",
     "Found": "predictor.results",
     "InputError": "core.files",
@@ -25,6 +26,7 @@ _HOMES = {
     "read_predictions": "data.formats",
     "register_family": "model.registry",
     "save_model": "model.saved",
+    "show_timeline": "drawing.timeline",
     "split_labels": "data.splitting",
     "train": "training.train",
     "with_images": "core.images",
@@ -38,6 +40,7 @@ if TYPE_CHECKING:  # type checkers and editors see the same names as plain impor
     from ipnet_hoi.core.vocabulary import load_vocabulary
     from ipnet_hoi.data.formats import read_labels, read_predictions, write_labels
     from ipnet_hoi.data.splitting import split_labels
+    from ipnet_hoi.drawing.timeline import show_timeline
     from ipnet_hoi.evaluation.report import evaluate
     from ipnet_hoi.model.registry import Family, register_family
     from ipnet_hoi.model.saved import load_model, save_model
@@ -45,6 +48,7 @@ if TYPE_CHECKING:  # type checkers and editors see the same names as plain impor
     from ipnet_hoi.predictor.box_files import BoxFile
     from ipnet_hoi.predictor.results import Found
     from ipnet_hoi.predictor.supervision import from_supervision
+    from ipnet_hoi.tracking.events import Event
     from ipnet_hoi.training.checkpoint import Checkpoint
     from ipnet_hoi.training.dataloaders import hoi_dataloaders
     from ipnet_hoi.training.learner import hoi_learner
@@ -64,6 +68,7 @@ __all__ = [
     "BoxFile",
     "Checkpoint",
     "Detections",
+    "Event",
     "Family",
     "Found",
     "InputError",
@@ -79,6 +84,7 @@ __all__ = [
     "read_predictions",
     "register_family",
     "save_model",
+    "show_timeline",
     "split_labels",
     "train",
     "with_images",

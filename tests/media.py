@@ -118,12 +118,22 @@ class FakePredictor:
     def report(self, triplets, threshold):
         return triplets[triplets.scores >= threshold]
 
-    def predict(self, frame, detections=None, threshold=None):
-        pixels = np.asarray(frame.image)
+    def given_boxes(self, image, detections=None):
+        pixels = np.asarray(image)
         bar = int(pixels[len(pixels) * 5 // 8].sum(axis=1).argmax())
-        boxes = Detections.of([[bar, 2, bar + 20, 60], [30, 30, 50, 50]], ["person", "ball"])
+        return Detections.of([[bar, 2, bar + 20, 60], [30, 30, 50, 50]], ["person", "ball"])
+
+    def long_tail(self, image, boxes, name):
+        pixels = np.asarray(image)
+        bar = int(boxes.boxes[0, 0])
         links = [[0, action, 1] for action in range(1 + bar % 2)] if pixels.any() else []
-        triplets = link(SCENE_VOCABULARY, boxes, links, 0.6 + pixels.mean() / 1000)
+        return None, link(SCENE_VOCABULARY, boxes, links, 0.6 + pixels.mean() / 1000)
+
+    def reported(self, sample, triplets, threshold):
+        return self.report(triplets, threshold)
+
+    def predict(self, frame, detections=None, threshold=None):
+        _, triplets = self.long_tail(frame.image, self.given_boxes(frame.image), frame.source.name)
         return Found.of(triplets, frame.source.name, frame.image, frame.image.size, frame.moment)
 
 
@@ -145,6 +155,10 @@ def use_fakes(monkeypatch):
             drawn.paste("blue", box)
         return drawn
 
+    def draw_marks(image, marks, size):
+        return render(image, SimpleNamespace(human_boxes=np.array([own.box for own in marks.values()])), size)
+
     monkeypatch.setattr("ipnet_hoi.commands.analysis.Predictor", FakePredictor)
-    monkeypatch.setattr("ipnet_hoi.commands.pictures.render", render)
+    monkeypatch.setattr("ipnet_hoi.commands.pictures.draw_marks", draw_marks)
+    monkeypatch.setattr("ipnet_hoi.commands.pictures.timeline_png", lambda *arguments: repr(arguments).encode())
     monkeypatch.setattr("ipnet_hoi.drawing.triplets.render", render)

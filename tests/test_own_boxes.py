@@ -81,7 +81,7 @@ def test_a_function_is_called_on_each_frame_in_order(predictor, video):
         seen.append(image.getpixel((0, 0))[0])
         return only_ids()
 
-    results = list(predictor.stream(video, detect, classes={0: "person", 17: "horse"}))
+    results = list(predictor.stream(video, detect, classes={0: "person", 17: "horse"}, every=0))
     assert seen == pytest.approx([0, 60, 120, 180], abs=5)
     assert len(results) == 4
     assert all("ride horse" in found.phrases for found in results)

@@ -193,7 +193,7 @@ def test_a_damaged_packet_costs_only_its_frames(cli, tmp_path):
     assert "hole.mp4: has damaged packets" in error
     assert [frame.moment.number for frame in frames[-10:]] == list(range(30, 40))
     assert distance(frames[-1].image, CLIP[-1]) < 4
-    assert "damaged" in cli("predict", path, "--out", "out", status=1).err
+    assert "damaged" in cli("predict", path, "--every", 0, "--out", "out", status=1).err
     assert lines(tmp_path / "out")[-1]["frame"] == 39
     assert len(list(read_frames(tmp_path / "out/hole.mp4"))) == len(frames)
 
@@ -257,7 +257,7 @@ def test_times_go_on_where_clips_were_joined(cli, tmp_path):
 
 def test_a_video_too_wide_for_the_encoder(cli, tmp_path):
     write_video(tmp_path / "wide.mkv", [picture().resize((20000, 16))] * 2, codec="ffv1")
-    cli("predict", "wide.mkv", "--out", "out")
+    cli("predict", "wide.mkv", "--every", 0, "--out", "out")
     assert {line["frame"] for line in lines(tmp_path / "out")} == {0, 1}
     assert [image.width for _, image in read_frames(tmp_path / "out/wide.mkv.mp4")] == [8192] * 2
 

@@ -203,7 +203,7 @@ def test_a_video_keeps_its_length_and_rate(cli, tmp_path, rotation):
         for image in [stored] * 6 + [Image.new("RGB", stored.size, "white")]:
             container.mux(stream.encode(av.VideoFrame.from_image(image)))
         container.mux(stream.encode())
-    cli("predict", "ride.MOV", "--out", "out")
+    cli("predict", "ride.MOV", "--every", 0, "--out", "out")
     given, drawn = (list(read_frames(tmp_path / name)) for name in ["ride.MOV", "out/ride.MOV.mp4"])
     assert [moment for moment, _ in drawn] == [moment for moment, _ in given] and drawn[0][0].rate == rate
     assert drawn[0][1].size == SIZE and len(drawn) == 7

@@ -35,7 +35,7 @@ def photos(monkeypatch, tmp_path):
     for number, name in enumerate(["a.jpg", "b/c.png", "d.jpg"]):
         picture(number).save(f"photos/{name}")
     Image.new("RGB", (40, 40)).save("photos/black.png")
-    write_video("photos/clip.mp4", [picture(number) for number in range(12)])
+    write_video("photos/clip.mp4", [picture(number) for number in range(12)], rate=2)
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def before_image(monkeypatch):
     "Has `action` happen once, just before the predictor sees its image number `count`, from 0."
 
     def arrange(count, action):
-        predict = FakePredictor.predict
+        predict = FakePredictor.long_tail
         calls = itertools.count()
 
         def patched(*arguments):
@@ -51,7 +51,7 @@ def before_image(monkeypatch):
                 action()
             return predict(*arguments)
 
-        monkeypatch.setattr(FakePredictor, "predict", patched)
+        monkeypatch.setattr(FakePredictor, "long_tail", patched)
 
     return arrange
 
@@ -248,17 +248,18 @@ def test_lines_reach_the_disk_as_they_come(cli, before_image):
 
 
 def test_ctrl_c_ends_a_camera_and_keeps_the_results(cli, before_image, monkeypatch):
-    def camera(_):
+    def camera(*_):
         for number in itertools.count():
-            yield Moment(number, Fraction(number, 30), Fraction(30)), picture(number)
+            yield Moment(number, Fraction(number, 2), Fraction(2)), picture(number)
 
-    monkeypatch.setattr("ipnet_hoi.predictor.sources.read_frames", camera)
+    monkeypatch.setattr("ipnet_hoi.predictor.sources._live_pictures", camera)
     cli("predict", "photos/a.jpg", "--out", "out")
     before_image(4, ctrl_c)
     cli("predict", "camera:0", "--out", "out", "--csv", "--overwrite", status=130)
     assert {line["frame"] for line in lines(Path("out"))} == {0, 1, 2, 3}
     assert len(list(read_frames(Path("out/camera_0.mp4")))) == 4
     assert Path("out/predictions.csv").exists()
+    assert '"camera_0",1,"hold","ball",0.0,2.0,' in Path("out/events.csv").read_text()
     assert unfinished(Path("out")) is None
 
 
@@ -280,7 +281,7 @@ def test_the_longest_names(cli, stem):
         picture().save(f"photos/{stem}.{suffix}")
     cli("predict", "photos", "--out", "out")
     assert len(images_in(Path("out"))) == len(NAMES) + 3
-    assert len(visible("out")) == len(visible("photos")) + 1
+    assert len(visible("out")) == len(visible("photos")) + 3  # the lines, the events and a timeline
 
 
 def test_a_folder_of_photographs_that_is_renamed_during_the_run(cli, before_image):
@@ -315,7 +316,7 @@ def test_an_image_that_the_model_fails_on_costs_only_itself(cli, before_image):
 
 
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left on device"), ZeroDivisionError()], ids=repr)
-@pytest.mark.parametrize("function", ["save_interactions", "render", "video_writer"])
+@pytest.mark.parametrize("function", ["save_interactions", "draw_marks", "video_writer", "timeline_png"])
 def test_a_picture_that_fails_costs_only_itself(cli, monkeypatch, function, error):
     def fail(*_):
         raise error
@@ -458,19 +459,20 @@ def test_label_saves_elsewhere_when_its_place_is_lost(cli, before_image, monkeyp
 
 
 PROGRAM = """
-import os, signal, sys, pytest
+import itertools, os, signal, sys, pytest
 from media import FakePredictor, use_fakes
 from ipnet_hoi.cli import main
 
 use_fakes(pytest.MonkeyPatch())
-predict = FakePredictor.predict
+long_tail = FakePredictor.long_tail
+frames = itertools.count()
 
-def fatal(self, frame, *rest):
-    if frame.moment and frame.moment.number == 5 and os.environ["FATAL"]:
+def fatal(self, image, boxes, name):
+    if name == "clip.mp4" and next(frames) == 5 and os.environ["FATAL"]:
         signal.raise_signal(signal.SIGKILL)
-    return predict(self, frame, *rest)
+    return long_tail(self, image, boxes, name)
 
-FakePredictor.predict = fatal
+FakePredictor.long_tail = fatal
 sys.exit(main(sys.argv[1:]))
 """
 

@@ -5,28 +5,37 @@
 # %% auto #0
 __all__ = ['predict_command']
 
-# %% ../../nbs/13_commands/10_predict.ipynb #15dc4e29
+# %% ../../nbs/13_commands/10_predict.ipynb #7b85de53
 import argparse
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
-from .analysis import Analyser, Tally, counted, input_files, progress_bar, run_settings
+from tqdm import tqdm
+
+from .analysis import Analyser, Tally, counted, failing_as, input_files, progress_bar, run_settings
 from .console import check_outputs, say
-from .pictures import Picture, picture_names
+from .pictures import DrawnVideo, Picture, picture_names, timeline_name
 from .stopping import Stop
 from ..core.files import InputError, T, locked, reason
 from ..core.records import Interactions
-from ..data.runs import LINES, TABLE, RunRecord, WrittenFiles
+from ..data.runs import EVENTS, LINES, TABLE, RunRecord, WrittenFiles
 from ..evaluation.report import format_table
 from ..perception.processes import gather, is_main_process, join_processes, rank, share, world_size
-from ..predictor.journal import Journal, Kept, tidy, triplets_of
-from ..predictor.run_folders import RunFolder, choose_folder, finish_run, start_run
-from ..predictor.sources import Frame, Source, SourceError, list_sources, read_sources
+from ..predictor.event_files import append_events
+from ..predictor.following import Following
+from ..predictor.journal import FrameNote, Journal, Kept, triplets_of
+from ..predictor.run_folders import RunFolder, choose_folder, finish_run, put_in_order, start_run
+from ..predictor.sources import Frame, Source, SourceError, as_live, list_sources, read_sources
+from ..predictor.video import Moment
+from ..tracking.events import Event
+from ..tracking.pace import EVERY, Pace, clock_time
+from ..tracking.watching import Sighting
 
 # %% ../../nbs/13_commands/10_predict.ipynb #a7772d43
 def _numbered(parent: Path, number: int) -> Path:
@@ -45,7 +54,7 @@ def _default_folder(resume: bool, parent: Path = Path("runs")) -> Path:
             _numbered(parent, last).mkdir()
             return _numbered(parent, last)
 
-# %% ../../nbs/13_commands/10_predict.ipynb #6a645a60
+# %% ../../nbs/13_commands/10_predict.ipynb #8bfe2588
 @dataclass(frozen=True)
 class _Plan:
     folder: RunFolder
@@ -68,15 +77,132 @@ def _plan(options: argparse.Namespace, sources: Sequence[Source], cleanup: ExitS
         cleanup.callback(_remove_if_unused, out)
     pictures = {} if options.no_draw else picture_names(sources, ignore_case=(out / ".LOCK").exists())
     outputs = [*pictures.values(), *([TABLE] if options.csv else [])]
+    if videos := [source.name for source in sources if source.is_video]:
+        outputs += [EVENTS, *(timeline_name(pictures[name]) for name in videos if name in pictures)]
     existing = [out / name for name in [LINES, *outputs] if os.path.exists(out / name)]
     check_outputs(existing, input_files(options, sources), overwrite=True)
     return _Plan(choose_folder(out, outputs, options.resume, options.overwrite), pictures)
 
-# %% ../../nbs/13_commands/10_predict.ipynb #390ec4b7
+# %% ../../nbs/13_commands/10_predict.ipynb #1fa9b893
+@dataclass(frozen=True)
+class _Desk:
+    "What the work on any source needs."
+
+    analyser: Analyser
+    pace: Pace
+    stop: Stop
+    tally: Tally
+    kept: Kept
+    journal: Journal
+    bar: tqdm
+
+# %% ../../nbs/13_commands/10_predict.ipynb #dcf736d2
+def _image(desk: _Desk, frame: Frame | SourceError, picture: Picture | None) -> None:
+    source = frame.source
+    predictor = desk.analyser.predictor
+    desk.stop.check()
+    if isinstance(frame, SourceError):
+        desk.tally.fail(source, frame)
+        return
+    lines = desk.kept.lines(source.name, None)
+    if lines is None:
+        content = source.fingerprint()
+        try:
+            found = desk.analyser(frame)
+        except InputError as error:
+            desk.stop.check()
+            desk.tally.fail(source, error)
+            return
+        desk.journal.add(source.name, None, found.to_lines().encode(), content)
+        desk.tally.add(found)
+    triplets: Interactions = found if lines is None else triplets_of(lines, predictor.model.vocabulary)
+    if picture:
+        is_long_tail = desk.analyser.threshold == 0
+        picture.draw(frame.image, predictor.report(triplets, predictor.threshold) if is_long_tail else triplets)
+    desk.bar.update()
+
+# %% ../../nbs/13_commands/10_predict.ipynb #28e20bdc
+class _Video:
+    def __init__(self, desk: _Desk, source: Source, drawn: DrawnVideo | None) -> None:
+        self.desk = desk
+        self.source = source
+        self.drawn = drawn
+        self.content = source.fingerprint()
+        self.following = Following(desk.analyser.predictor, source, desk.pace, desk.analyser.threshold)
+        self.last_kept: int | None = None  # frame
+        self.ongoing: list[Event] = []  # there
+
+    def run(self, frames: Iterable[Frame | SourceError]) -> None:
+        try:
+            for frame in frames:
+                self.desk.stop.check()
+                if isinstance(frame, SourceError):
+                    self.desk.tally.fail(self.source, frame)
+                elif not self._take(frame) and not self.source.is_live:
+                    return
+        except KeyboardInterrupt:
+            if self.source.is_live:
+                self._end(self.ongoing)  # the tracker may be halfway through a frame
+            raise
+        self._end(self.following.last_events())
+
+    def _take(self, frame: Frame) -> bool:
+        "Analyse `frame` if it is due, draw it, and say whether that worked."
+        sighting = None
+        if self.following.is_due(frame):
+            sighting = self._analyse(frame)
+            if sighting is None:
+                return False
+        if self.drawn:
+            self.drawn.add(frame, sighting)
+        return True
+
+    def _analyse(self, frame: Frame) -> Sighting | None:
+        desk = self.desk
+        number = cast(Moment, frame.moment).number
+        earlier = desk.kept.note(self.source.name, number)
+        try:
+            with failing_as(self.source):
+                found, sighting = self.following.analyse(frame, earlier=earlier.observation if earlier else None)
+        except InputError as error:
+            desk.stop.check()
+            desk.tally.fail(self.source, f"{error}, at frame {number}")
+            return None
+        with desk.stop.deferred():
+            if earlier is None:
+                note = FrameNote(
+                    sighting.observation, sighting.ended, list(found.events) if self.source.is_live else []
+                )
+                desk.journal.add(self.source.name, number, found.to_lines().encode(), self.content, note)
+                desk.tally.add(found)
+            self.last_kept = number
+            self.ongoing = list(found.events)
+            self._hand_out(sighting.ended, is_new=earlier is None)
+        desk.bar.update()
+        return sighting
+
+    def _end(self, events: list[Event]) -> None:
+        if self.last_kept is None:
+            return
+        is_new = (self.source.name, self.last_kept) not in self.desk.kept.endings
+        with self.desk.stop.deferred():
+            if is_new:
+                self.desk.journal.end_video(self.source.name, self.last_kept, events)
+            self._hand_out(events, is_new)
+
+    def _hand_out(self, events: list[Event], is_new: bool) -> None:
+        if is_new and events and is_main_process():  # the other processes' events are added when the run finishes
+            append_events(self.desk.kept.folder / EVENTS, events)
+        self.desk.tally.add_events(events)
+        if self.drawn:
+            self.drawn.events.extend(events)
+
+# %% ../../nbs/13_commands/10_predict.ipynb #1e16e9fb
 @dataclass
 class _Worker:
     analyser: Analyser
     plan: _Plan
+    pace: Pace
     stop: Stop
     tally: Tally = field(default_factory=Tally)
     left: int = 0  # sources
@@ -84,69 +210,48 @@ class _Worker:
     def run(self, sources: Sequence[Source]) -> None:
         "Work through those of `sources` that are not done."
         work = self.plan.folder.work
-        self.kept = Kept(work)
-        self.written = WrittenFiles(work)
-        waiting = [source for source in sources if not self._is_done(source)]
+        kept = Kept(work)
+        written = WrittenFiles(work)
+        waiting = [source for source in sources if not _is_done(source, kept)]
         self.left = len(waiting)
         with (
-            Journal(work, rank()) as self.journal,
-            progress_bar(waiting) as self.bar,
-            closing(read_sources(waiting)) as frames,
+            Journal(work, rank()) as journal,
+            progress_bar(waiting) as bar,
+            closing(read_sources(waiting, self.pace, only_due=not self.plan.pictures)) as frames,
         ):
+            desk = _Desk(self.analyser, self.pace, self.stop, self.tally, kept, journal, bar)
             for source, own in itertools.groupby(frames, key=lambda frame: frame.source):
-                # Looking for an image's second frame would mean waiting for the next source.
-                self._source(source, itertools.islice(own, None if source.is_video else 1))
+                self._source(desk, written, source, own)
 
-    def _is_done(self, source: Source) -> bool:
-        return source.name in self.kept.done or source.is_live and source.name in self.kept.contents
-
-    def _source(self, source: Source, frames: Iterable[Frame | SourceError]) -> None:
+    def _source(
+        self, desk: _Desk, written: WrittenFiles, source: Source, frames: Iterator[Frame | SourceError]
+    ) -> None:
         name = self.plan.pictures.get(source.name)
-        picture = Picture(self.written, name, rank()) if name else None
-        content = source.fingerprint()
+        picture: Picture | None = None
         try:
-            for frame in frames:
-                self.stop.check()
-                triplets = self._triplets(frame, content)
-                if picture and triplets is not None and isinstance(frame, Frame):
-                    picture.draw(frame, self._shown(triplets))
-                self.bar.update()
+            if source.is_video:
+                picture = drawn = DrawnVideo(written, name, source, rank()) if name else None
+                _Video(desk, source, drawn).run(frames)
+            else:
+                picture = Picture(written, name, rank()) if name else None
+                _image(desk, next(frames), picture)  # looking for a second would mean waiting for the next source
             self.stop.check()
         except KeyboardInterrupt:
             self.left -= source.is_live
             raise
         finally:
             if picture:
-                picture.close()
+                with self.stop.deferred():
+                    picture.close()
         if picture and picture.problem:
             self.tally.complain(f"{source.name}: its lines are kept, but its picture failed ({picture.problem})")
         elif source.name not in self.tally.unread:
-            self.journal.finish(source.name)
+            desk.journal.finish(source.name)
         self.left -= 1
 
-    def _shown(self, triplets: Interactions) -> Interactions:
-        predictor = self.analyser.predictor
-        return predictor.report(triplets, predictor.threshold) if self.analyser.threshold == 0 else triplets
 
-    def _triplets(self, frame: Frame | SourceError, content: str | None) -> Interactions | None:
-        "The triplets of `frame`, once their lines are safe; None if it failed."
-        source = frame.source
-        if isinstance(frame, SourceError):
-            self.tally.fail(source, frame)
-            return None
-        number = frame.moment.number if frame.moment else None
-        lines = self.kept.lines(source.name, number)
-        if lines is not None:
-            return triplets_of(lines, self.analyser.predictor.model.vocabulary)
-        try:
-            found = self.analyser(frame)
-        except InputError as error:
-            self.stop.check()
-            self.tally.fail(source, error)
-            return None
-        self.journal.add(source.name, number, found.to_lines().encode(), content)
-        self.tally.add(found)
-        return found
+def _is_done(source: Source, kept: Kept) -> bool:
+    return source.name in kept.done or source.is_live and source.name in kept.contents
 
 # %% ../../nbs/13_commands/10_predict.ipynb #519c7a47
 def _work(worker: _Worker, sources: Sequence[Source]) -> tuple[Tally, bool]:
@@ -173,13 +278,13 @@ def _from_main_process(decide: Callable[[], T]) -> T:
         raise outcome
     return outcome  # type: ignore[return-value]
 
-# %% ../../nbs/13_commands/10_predict.ipynb #0c7bd736
+# %% ../../nbs/13_commands/10_predict.ipynb #451ff2cb
 def _finish(folder: RunFolder, record: RunRecord, tallies: Sequence[Tally]) -> bool:
     "Complete the run, and say whether that worked."
     unread = set().union(*(tally.unread for tally in tallies))
     try:
         if folder.earlier or world_size() > 1:
-            tidy(Kept(folder.work), record.sources)
+            put_in_order(Kept(folder.work), record)
         problems = finish_run(folder, record, [name for name in record.sources if name in unread])
     except (InputError, OSError) as error:
         tallies[0].complain(f"{folder.out}: cannot write the results ({reason(error)})")
@@ -188,10 +293,22 @@ def _finish(folder: RunFolder, record: RunRecord, tallies: Sequence[Tally]) -> b
         tallies[0].complain(problem)
     return True
 
-# %% ../../nbs/13_commands/10_predict.ipynb #16658295
-def _report(folder: RunFolder, tallies: Sequence[Tally], is_finished: bool, how: str) -> None:
+# %% ../../nbs/13_commands/10_predict.ipynb #2be1ba1f
+def _events_table(events: Sequence[Event]) -> str:
+    rows = [["video", "person", "interaction", "from", "to", "score"]]
+    for event in sorted(events, key=lambda event: (event.source, event.track, event.start)):
+        span = map(clock_time, [event.start, event.end])
+        rows.append([event.source, str(event.track), event.phrase, *span, f"{event.score:.2f}"])
+    return format_table(rows, 3)
+
+# %% ../../nbs/13_commands/10_predict.ipynb #0f7faa06
+def _report(folder: RunFolder, record: RunRecord, tallies: Sequence[Tally], is_finished: bool, how: str) -> None:
     if tallies[0].rows:
         say(format_table([["image", "person at", "interaction", "score"], *tallies[0].rows], 3))
+    if tallies[0].first_events:
+        say(_events_table(tallies[0].first_events))
+    if record.events:
+        say(f"{counted(sum(tally.events for tally in tallies), 'event')}; see {folder.out / EVENTS}")
     triplets = counted(sum(tally.triplets for tally in tallies), "triplet")
     images = counted(sum(tally.images for tally in tallies), "more image" if folder.earlier else "image")
     say(f"{triplets} in {images}, {how}; see {folder.out}")
@@ -202,26 +319,31 @@ def _report(folder: RunFolder, tallies: Sequence[Tally], is_finished: bool, how:
         advice = "To finish it, repeat the command with --resume."
         say(f"{folder.out}: the run is unfinished, and its work is kept. {advice}{earlier}", problem=True)
 
-# %% ../../nbs/13_commands/10_predict.ipynb #505ab4c6
+# %% ../../nbs/13_commands/10_predict.ipynb #15b8732c
 def predict_command(options: argparse.Namespace) -> int:
     join_processes(options.device)
+    pace = Pace(EVERY if options.every is None else options.every, options.start, options.end)
     sources = list_sources(options.sources)
+    if options.live:
+        sources = as_live(sources)
     with ExitStack() as cleanup:
         plan = _from_main_process(lambda: _plan(options, sources, cleanup))
         folder = plan.folder
         analyser = Analyser(options, sources, options.threshold)
         wants_csv = options.csv or folder.earlier is not None and folder.earlier.csv
-        record = RunRecord(run_settings(options, analyser.predictor), [source.name for source in sources], wants_csv)
+        settings = run_settings(options, analyser.predictor, pace)
+        has_videos = any(source.is_video for source in sources)
+        record = RunRecord(settings, [source.name for source in sources], wants_csv, has_videos)
         stop = cleanup.enter_context(Stop())
         _from_main_process(lambda: start_run(folder, record, sources))
 
         started = time.perf_counter()
-        outcomes = gather(_work(_Worker(analyser, plan, stop), share(sources)))
+        outcomes = gather(_work(_Worker(analyser, plan, pace, stop), share(sources)))
         tallies = [tally for tally, _ in outcomes]
         is_finished = all(is_through for _, is_through in outcomes)
         if not is_main_process():
             return 0  # torchrun would kill the main process, which has yet to finish, if another one failed
         is_finished = is_finished and _finish(folder, record, tallies)
         seconds = time.perf_counter() - started
-        _report(folder, tallies, is_finished, f"in {seconds:.1f} s on {analyser.predictor.runs_on}")
+        _report(folder, record, tallies, is_finished, f"in {seconds:.1f} s on {analyser.predictor.runs_on}")
     return stop.status or int(not is_finished or any(tally.failures for tally in tallies))

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-# %% ../../nbs/13_commands/07_stopping.ipynb #91289cd1
+# %% ../../nbs/13_commands/07_stopping.ipynb #79832631
 class Stop:
     "Listens for Ctrl-C and SIGTERM during a `with` block."
 
@@ -51,3 +51,13 @@ class Stop:
             self.status = self.status or 128 + signal.SIGINT
         finally:
             self._is_interruptible = False
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        "A part of an interruptible block that a signal does not end. The next `check` does."
+        was_interruptible = self._is_interruptible
+        self._is_interruptible = False
+        try:
+            yield
+        finally:
+            self._is_interruptible = was_interruptible

@@ -31,7 +31,7 @@ class Describer:
     name: str
     fingerprint: str | None  # of its weights
 
-# %% ../../nbs/01_core/05_records.ipynb #56b7e86e
+# %% ../../nbs/01_core/05_records.ipynb #723964d3
 JOINT_COUNT = 17
 
 
@@ -48,6 +48,7 @@ class Detections:
     features: Floats | None = None  # (n, width): a network's description of each box; NaN where there is none
     data: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # the caller's own columns
     described_by: Describer | None = None  # if the features are a detector's
+    has_own_ids: bool = False  # the caller gave the ids; in a video they are track numbers
 
     @classmethod
     def from_arrays(
@@ -80,7 +81,7 @@ class Detections:
             flags = np.asarray(certain, dtype=bool)
             detections = replace(detections, certain=flags if flags.ndim else np.full(len(corners), flags))
         if ids is not None:
-            detections = replace(detections, ids=np.asarray(ids))
+            detections = replace(detections, ids=np.asarray(ids), has_own_ids=True)
         detections = replace(detections, data={name: _column(values) for name, values in (data or {}).items()})
         _check_detections(detections)
         return detections
@@ -104,6 +105,7 @@ class Detections:
             None if self.features is None else self.features[index],
             {name: column[index] for name, column in self.data.items()},
             self.described_by,
+            self.has_own_ids,
         )
 
     def __repr__(self) -> str:
@@ -134,7 +136,7 @@ def _check_detections(detections: Detections) -> None:
     if detections.poses is not None and detections.poses.shape != (count, JOINT_COUNT, 3):
         raise InputError(f"poses must have shape {(count, JOINT_COUNT, 3)}, got {detections.poses.shape}")
 
-# %% ../../nbs/01_core/05_records.ipynb #75ce2375
+# %% ../../nbs/01_core/05_records.ipynb #eb81857b
 def _extended(column: NDArray[Any], more: NDArray[Any] | None, count: int, blank: Any) -> NDArray[Any]:
     "`column` followed by `more`, or by `count` blank rows if there is none."
     return np.concatenate([column, np.full((count, *column.shape[1:]), blank) if more is None else more])
@@ -155,6 +157,7 @@ def append_boxes(detections: Detections, extra: Detections) -> Detections:
         None if features is None else _extended(features, extra.features, count, np.float32("nan")),
         {name: _extended(column, extra.data.get(name), count, None) for name, column in detections.data.items()},
         detections.described_by,
+        detections.has_own_ids,
     )
 
 # %% ../../nbs/01_core/05_records.ipynb #9d8af595

@@ -5,10 +5,12 @@
 # %% auto #0
 __all__ = ['STEPS', 'ClassNames', 'ModelStep', 'Predictor']
 
-# %% ../../nbs/09_predictor/08_predictor.ipynb #7ffd147d
+# %% ../../nbs/09_predictor/08_predictor.ipynb #0540dd74
 import copy
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -36,11 +38,22 @@ from ipnet_hoi.predictor.detecting import (
     detector_choice,
     wanted_objects,
 )
+from .following import Following
 from .reporting import above
 from .rescoring import ImageTextRescoring
 from .results import Found
-from .sources import Frame, Source, list_sources, read_sources
+from ipnet_hoi.predictor.sources import (
+    Frame,
+    GivenFrames,
+    Source,
+    as_live,
+    list_sources,
+    read_sources,
+    sources_or_frames,
+)
 from .supervision import Classes
+from ..tracking.events import Event
+from ..tracking.pace import EVERY, Pace
 
 # %% ../../nbs/09_predictor/08_predictor.ipynb #0ddb8ab5
 def _unknown_objects(vocabulary: Vocabulary, labels: Iterable[str]) -> tuple[str, ...]:
@@ -79,7 +92,7 @@ def _check_threshold(threshold: float | None) -> None:
     if threshold is not None and not 0 <= threshold < math.inf:
         raise InputError(f"the threshold must be 0 or more, got {threshold}")
 
-# %% ../../nbs/09_predictor/08_predictor.ipynb #4ad8f7ff
+# %% ../../nbs/09_predictor/08_predictor.ipynb #b253eb78
 STEPS = ("detect", "select", "poses", "features", "triplets", "rescore", "refine", "report")
 ClassNames: TypeAlias = str | Path | Vocabulary | None
 
@@ -165,21 +178,33 @@ class Predictor:
         if isinstance(self.detect, LazyDetector):
             self.detect.loaded  # noqa: B018, asking for it loads it
 
-    def predict(self, frame: Frame, detections: Detections | None = None, threshold: float | None = None) -> Found:
-        "The row of steps, on one frame. `detections` take the place of the first."
-        _check_threshold(threshold)
-        image = frame.image
+    def given_boxes(self, image: Image.Image, detections: Detections | None = None) -> Detections:
+        "The steps up to `poses`. `detections` take the place of the first."
         boxes = self.select(as_detections(self.detect(image)) if detections is None else detections)
         if self.poses is not None and boxes.poses is None:
             boxes = self.poses(image, boxes)
-        sample = self.features(unlabelled(image, boxes, frame.source.name))
+        return boxes
+
+    def long_tail(self, image: Image.Image, boxes: Detections, name: str) -> tuple[Sample, Interactions]:
+        "The steps from `features` to `rescore`."
+        sample = self.features(unlabelled(image, boxes, name))
         triplets = self.triplets(sample)
         if self.rescore is not None:
             triplets = self.rescore(image, triplets)
-        threshold = self.threshold if threshold is None else threshold
+        return sample, triplets
+
+    def reported(self, sample: Sample, triplets: Interactions, threshold: float) -> Interactions:
+        "The steps `refine` and `report`."
         if self.refine is not None:
             triplets = self.refine(sample, triplets, threshold)
-        triplets = self.report(triplets, threshold)
+        return self.report(triplets, threshold)
+
+    def predict(self, frame: Frame, detections: Detections | None = None, threshold: float | None = None) -> Found:
+        "The row of steps, on one image or on a frame by itself. `detections` take the place of the first."
+        _check_threshold(threshold)
+        image = frame.image
+        sample, triplets = self.long_tail(image, self.given_boxes(image, detections), frame.source.name)
+        triplets = self.reported(sample, triplets, self.threshold if threshold is None else threshold)
 
         is_file = isinstance(frame.source.place, Path) and frame.moment is None
         return Found.of(triplets, frame.source.name, frame.source.place if is_file else image, image.size, frame.moment)
@@ -191,13 +216,27 @@ class Predictor:
         threshold: float | None = None,
         vocabulary: ClassNames = None,  # for a file of detections that has only class numbers
         classes: Classes | None = None,  # for supervision's detections that have only class ids
-    ) -> Iterator[Found | InputError]:
-        "A result for each image and frame of `sources`, or the reason why there is none."
+        pace: Pace | None = None,  # for videos
+    ) -> Iterator[Found | Event | InputError]:
+        "A result for each image and analysed frame, or the reason why there is none, and each event as it ends."
         _check_threshold(threshold)
         if detections is None:
             self.load_detector()
         supply = box_supply(self.detect if detections is None else detections, sources, vocabulary, classes)
-        return (self._attempt(frame, supply, threshold) for frame in read_sources(sources))
+        are_callers = detections is not None or classes is not None
+        return self._outcomes(sources, supply, are_callers, threshold, pace or Pace())
+
+    def _outcomes(
+        self, sources: Sequence[Source], supply: BoxSupply, are_callers: bool, threshold: float | None, pace: Pace
+    ) -> Iterator[Found | Event | InputError]:
+        with closing(read_sources(sources, pace, only_due=True)) as frames:
+            for source, own in itertools.groupby(frames, key=lambda frame: frame.source):
+                if source.is_video:
+                    yield from Following(self, source, pace, threshold).outcomes(own, supply if are_callers else None)
+                else:
+                    yield self._attempt(next(own), supply, threshold)
+                if source is sources[-1]:
+                    return  # without reading to the end of a video that has failed
 
     def _attempt(self, frame: Frame | InputError, supply: BoxSupply, threshold: float | None) -> Found | InputError:
         if isinstance(frame, InputError):
@@ -209,14 +248,41 @@ class Predictor:
 
     def stream(
         self,
-        source: Any,
+        source: Any,  # also any iterable of frames
         detections: Any = None,
         threshold: float | None = None,
         vocabulary: ClassNames = None,
         classes: Classes | None = None,
+        *,
+        every: float | None = None,  # seconds between a video's analysed frames; 0 for all
+        start: float = 0,  # seconds
+        end: float | None = None,
+        fps: float | None = None,  # of an iterable of frames
+        live: bool = False,  # drop the frames of an iterable or an HTTP address that the model has no time for
+        on_event: Callable[[Event], object] | None = None,  # is called with each event as it ends
     ) -> Iterator[Found]:
-        "A result for each image and frame, in constant memory. Broken images raise one error, after all the others."
-        return _results_then_errors(self.run(list_sources(source), detections, threshold, vocabulary, classes))
+        "A result for each image and analysed frame, in constant memory. Broken ones raise one error, at the end."
+        sources, pace = _paced(source, every, start, end, fps, live)
+        outcomes = self.run(sources, detections, threshold, vocabulary, classes, pace)
+        return _without_events(_results_then_errors(outcomes), on_event)
+
+    def events(
+        self,
+        source: Any,
+        detections: Any = None,
+        threshold: float | None = None,
+        classes: Classes | None = None,
+        *,
+        every: float | None = None,
+        start: float = 0,
+        end: float | None = None,
+        fps: float | None = None,
+        live: bool = False,
+    ) -> Iterator[Event]:
+        "Who does what in a video, from when to when. Each event comes as it ends. The arguments are `stream`'s."
+        sources, pace = _paced(source, every, start, end, fps, live)
+        outcomes = _results_then_errors(self.run(sources, detections, threshold, classes=classes, pace=pace))
+        return (outcome for outcome in outcomes if isinstance(outcome, Event))
 
     @overload
     def __call__(
@@ -260,7 +326,8 @@ class Predictor:
         sources = list_sources(source)
         if any(each.is_video for each in sources):
             raise InputError("a video's frames would fill the memory; go through them with `stream`")
-        results = list(_results_then_errors(self.run(sources, detections, threshold, vocabulary, classes)))
+        outcomes = self.run(sources, detections, threshold, vocabulary, classes)
+        results = list(_without_events(_results_then_errors(outcomes)))
         is_path = isinstance(source, str | Path) and isinstance(sources[0].place, Path)
         is_many = isinstance(source, list | tuple) or (is_path and not Path(source).expanduser().is_file())
         return results if is_many else results[0]
@@ -269,8 +336,29 @@ class Predictor:
         detector = self.detect.choice.name if isinstance(self.detect, LazyDetector) else "your detector"
         return f"Predictor({self.model.family.name} on {detector}, {self.runs_on})"
 
-# %% ../../nbs/09_predictor/08_predictor.ipynb #4a5aea0b
-def _results_then_errors(results: Iterable[Found | InputError]) -> Iterator[Found]:
+# %% ../../nbs/09_predictor/08_predictor.ipynb #d4dd8164
+def _paced(
+    source: Any, every: float | None, start: float, end: float | None, fps: float | None, live: bool
+) -> tuple[list[Source], Pace]:
+    "What `stream` reads, and how. Frames that come without a rate are the caller's choice, and are all analysed."
+    sources = sources_or_frames(source, fps)
+    if every is None:
+        lacks_rate = fps is None and any(isinstance(each.place, GivenFrames) for each in sources)
+        every = 0 if lacks_rate else EVERY
+    return as_live(sources) if live else sources, Pace(every, start, end)
+
+# %% ../../nbs/09_predictor/08_predictor.ipynb #f06da78b
+def _without_events(
+    outcomes: Iterable[Found | Event], on_event: Callable[[Event], object] | None = None
+) -> Iterator[Found]:
+    for outcome in outcomes:
+        if isinstance(outcome, Found):
+            yield outcome
+        elif on_event is not None:
+            on_event(outcome)
+
+# %% ../../nbs/09_predictor/08_predictor.ipynb #98fe5497
+def _results_then_errors(results: Iterable[Found | Event | InputError]) -> Iterator[Found | Event]:
     errors = []
     for result in results:
         if isinstance(result, InputError):

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..core.decoding import MAX_PIXELS
 
-# %% ../../nbs/09_predictor/01_damage.ipynb #7000db79
+# %% ../../nbs/09_predictor/01_damage.ipynb #6af5a852
 _MOST_FAILED_READS = 100  # in a row
 _SLACK_FRAMES = 2.5  # since not every packet says how long it lasts
 _SLACK_FOR_SOUND = 0.3  # seconds, since sound is padded
@@ -27,6 +27,7 @@ class Decoder:
         self.stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
         self.rate = Fraction(self.stream.average_rate or self.stream.guessed_rate or 25)
         self.damaged = 0  # packets
+        self.is_through = False  # the end of the container has been reached
         self.packets = 0  # of the video track
         self.reached = 0.0  # seconds, on any track
 
@@ -64,6 +65,7 @@ class Decoder:
             if packet.stream.index == self.stream.index:
                 self.packets += 1
                 yield from self._decode(packet)
+        self.is_through = True
         yield from self._decode(None)  # those that the decoder still holds
 
     def shortfall(self) -> str | None:
@@ -82,9 +84,9 @@ class Decoder:
         return f"{self.reached:.1f} of {due:.1f} seconds" if is_short else None
 
     def problems(self) -> list[str]:
-        "What was wrong with the video, once all its frames have been taken."
+        "What was wrong with the video, as far as its frames have been taken."
         problems = []
-        if shortfall := self.shortfall():
+        if self.is_through and (shortfall := self.shortfall()):
             problems.append(f"is cut off after {shortfall}")
         if self.damaged:
             problems.append(f"has damaged packets ({self.damaged:,}), which were skipped or patched")

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['TABLE_COLUMNS', 'Found', 'table_rows', 'csv_text']
 
-# %% ../../nbs/09_predictor/05_results.ipynb #33a9b630
+# %% ../../nbs/09_predictor/05_results.ipynb #93bdce11
 import csv
 import io
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,14 +19,16 @@ import msgspec
 import numpy as np
 from PIL import Image
 
+from ..core.boxes import Ints
 from ..core.files import InputError, replacing, some
 from ..core.records import Interactions
 from ..core.vocabulary import name_key
 from ..data.predictions import triplet_records
 from .supervision import to_supervision
 from .video import Moment
+from ..tracking.events import UNTRACKED, Event
 
-# %% ../../nbs/09_predictor/05_results.ipynb #d2316858
+# %% ../../nbs/09_predictor/05_results.ipynb #cfe55683
 @dataclass(frozen=True, eq=False, repr=False)
 class Found(Interactions):
     "The triplets in one image, best first."
@@ -34,7 +36,9 @@ class Found(Interactions):
     name: str
     image: Path | Image.Image  # a file is opened again when it is needed, so a list of results stays small
     size: tuple[int, int]
-    moment: Moment | None = None  # in a video
+    moment: Moment | None = None  # in a video, like the next two
+    detection_tracks: Ints | None = None  # the track number of each of the detections, or -1
+    events: tuple[Event, ...] = ()  # those that are under way, each as far as it has got
 
     @classmethod
     def of(
@@ -48,6 +52,16 @@ class Found(Interactions):
         "`triplets`, with the image that they were found in."
         columns = {field.name: getattr(triplets, field.name) for field in fields(Interactions)}
         return cls(**columns, name=name, image=image, size=size, moment=moment)
+
+    @property
+    def time(self) -> float | None:
+        "In seconds since the video's first frame."
+        return None if self.moment is None else round(float(self.moment.time), 6)
+
+    @property
+    def tracks(self) -> Ints | None:
+        "The track number of each triplet's person in a video, or -1."
+        return None if self.detection_tracks is None else self.detection_tracks[self.human_rows]
 
     def filter(
         self,
@@ -93,7 +107,13 @@ class Found(Interactions):
 
     def to_records(self) -> list[dict[str, Any]]:
         "The lines of a predictions file, as dictionaries."
-        return triplet_records(self.name, self, self.moment.number if self.moment else None)
+        records = triplet_records(self.name, self, self.moment.number if self.moment else None)
+        if self.tracks is None:
+            return records
+        return [
+            record | {"time": self.time, "track": None if track == UNTRACKED else track}
+            for record, track in zip(records, self.tracks.tolist(), strict=True)
+        ]
 
     def to_json(self) -> str:
         return msgspec.json.encode(self.to_records()).decode()
@@ -111,7 +131,10 @@ class Found(Interactions):
 
     def to_supervision(self) -> Any:
         "The boxes in the triplets as `supervision.Detections`. Each one's `data['interactions']` says what it does."
-        return to_supervision(self)
+        if self.detection_tracks is None or "tracker_id" in self.detections.data:
+            return to_supervision(self)
+        data = {**self.detections.data, "tracker_id": self.detection_tracks}
+        return to_supervision(replace(self, detections=replace(self.detections, data=data)))
 
     def _picture(self, path: Path) -> bytes:
         "The picture in the format that the suffix of `path` names. Pillow would not notice a full disk by itself."
@@ -125,14 +148,21 @@ class Found(Interactions):
     def _repr_jpeg_(self) -> bytes:
         return self._picture(Path("picture.jpg"))
 
-# %% ../../nbs/09_predictor/05_results.ipynb #9fe8e316
+# %% ../../nbs/09_predictor/05_results.ipynb #d685d378
 TABLE_COLUMNS = ["image", "frame", "verb", "role", "object", "score"]
 TABLE_COLUMNS += [f"{box}_{corner}" for box in ["human", "object"] for corner in ["x1", "y1", "x2", "y2"]]
+TABLE_COLUMNS += ["time", "track"]
 
-# %% ../../nbs/09_predictor/05_results.ipynb #1a56ac78
+# %% ../../nbs/09_predictor/05_results.ipynb #2d53195a
 def table_rows(records: Iterable[Mapping[str, Any]]) -> list[list[Any]]:
     return [
-        [*map(line.get, TABLE_COLUMNS[:6]), *line["human_box"], *(line["object_box"] or [None] * 4)] for line in records
+        [
+            *map(line.get, TABLE_COLUMNS[:6]),
+            *line["human_box"],
+            *(line["object_box"] or [None] * 4),
+            *map(line.get, TABLE_COLUMNS[-2:]),
+        ]
+        for line in records
     ]
 
 # %% ../../nbs/09_predictor/05_results.ipynb #202ccca5

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['VIDEO_SUFFIXES', 'Moment', 'Clock', 'read_frames', 'encoded_size', 'video_writer']
 
-# %% ../../nbs/09_predictor/01_video.ipynb #da0ae293
+# %% ../../nbs/09_predictor/01_video.ipynb #d04363c7
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -20,6 +21,8 @@ from ..core.files import InputError, reason, replacing
 from .addresses import TIMEOUT_SECONDS, Address
 from .damage import Decoder
 from .display import displayed
+from .sound import Sound
+from ..tracking.pace import EACH_FRAME, Pace
 
 # %% ../../nbs/09_predictor/01_video.ipynb #d3cf782c
 VIDEO_SUFFIXES = {
@@ -27,25 +30,27 @@ VIDEO_SUFFIXES = {
     *(".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".h264", ".h265", ".hevc"),
 }
 
-# %% ../../nbs/09_predictor/01_video.ipynb #40f241b5
+# %% ../../nbs/09_predictor/01_video.ipynb #fd01074a
 _CONTAINERS = "avi,asf,flv,matroska,webm,mov,mp4,mpeg,mpegts,mpegvideo,m4v,ogg,h264,hevc"
 _PROTOCOLS = "http,https,tcp,tls,udp,rtp,rtsp,rtmp"
+_LIVE_TIMEOUT_SECONDS = 10  # of silence
 
 
-def _open_video(source: Path | Address | str) -> Any:
+def _open_video(source: Path | Address | str, is_live: bool = False) -> Any:
     import av
 
     if isinstance(source, Path):
         return av.open(f"file:{source}", options={"protocol_whitelist": "file", "format_whitelist": _CONTAINERS})
     if isinstance(source, Address):
         url = source.url(with_credentials=True)
-        return av.open(url, timeout=TIMEOUT_SECONDS, options={"protocol_whitelist": _PROTOCOLS})
+        options = {"protocol_whitelist": _PROTOCOLS, "rtsp_transport": "tcp"}
+        return av.open(url, timeout=_LIVE_TIMEOUT_SECONDS if is_live else TIMEOUT_SECONDS, options=options)
     name = source.removeprefix("camera:")
     devices = {"darwin": ("avfoundation", name), "win32": ("dshow", f"video={name}")}
     driver, device = devices.get(sys.platform, ("v4l2", f"/dev/video{name}"))
     return av.open(device, format=driver, options={"framerate": "30"})
 
-# %% ../../nbs/09_predictor/01_video.ipynb #d850545d
+# %% ../../nbs/09_predictor/01_video.ipynb #58e07005
 @dataclass(frozen=True)
 class Moment:
     "Where a frame is in its video."
@@ -53,6 +58,7 @@ class Moment:
     number: int  # from 0
     time: Fraction  # in seconds since the first frame
     rate: Fraction  # of the whole video, in frames per second
+    breaks: int = 0  # how often a live source has been lost so far
 
 # %% ../../nbs/09_predictor/01_video.ipynb #96c161f2
 _LONGEST_GAP = 10  # seconds; in a joined stream, a longer one is the start of another clip
@@ -90,8 +96,15 @@ class Clock:
     def _restarts_at(self, time: Fraction) -> bool:
         return self.may_restart and self.last is not None and not 0 < time - self.last.time <= _LONGEST_GAP
 
-# %% ../../nbs/09_predictor/01_video.ipynb #ee444d1f
-def _frames(container: Any) -> Iterator[tuple[Moment, Image.Image]]:
+# %% ../../nbs/09_predictor/01_video.ipynb #6a39b52f
+def _timestamp(container: Any, frame: Any) -> Fraction | None:
+    if container.format.name == "mpjpeg":
+        return Fraction(time.monotonic())
+    ticks = frame.dts if container.format.name == "avi" else frame.pts  # AVI stores no times of presentation
+    return None if ticks is None else ticks * Fraction(container.streams.video[0].time_base)
+
+# %% ../../nbs/09_predictor/01_video.ipynb #08f04f71
+def _frames(container: Any, pace: Pace, only_due: bool) -> Iterator[tuple[Moment, Image.Image]]:
     import av
 
     if not container.streams.video:
@@ -101,23 +114,44 @@ def _frames(container: Any) -> Iterator[tuple[Moment, Image.Image]]:
     decoder = Decoder(container)
     clock = Clock(decoder.rate, may_restart=bool(container.format.flags & av.format.Flags.ts_discont.value))
     pixel_aspect = float(decoder.stream.sample_aspect_ratio or 0)
+    analysed = None
+    passed_over = None
     for frame in decoder.frames():
-        ticks = frame.dts if container.format.name == "avi" else frame.pts  # AVI stores no times of presentation
-        timestamp = None if ticks is None else ticks * Fraction(decoder.stream.time_base)
+        timestamp = _timestamp(container, frame)
         after_damage = decoder.damaged > 0
-        if not (after_damage and clock.has_passed(timestamp)):
-            yield clock.moment(timestamp, after_damage), displayed(frame, pixel_aspect)
+        if after_damage and clock.has_passed(timestamp):
+            continue
+        moment = clock.moment(timestamp, after_damage)
+        if pace.has_ended(moment.time):
+            break
+        if not pace.has_started(moment.time):
+            continue
+        if only_due and not pace.is_due(moment.time, analysed):
+            passed_over = (moment, frame)
+            continue
+        analysed = moment.time
+        passed_over = None
+        yield moment, displayed(frame, pixel_aspect)
+    if passed_over:  # the last frame tells where the video ends
+        yield passed_over[0], displayed(passed_over[1], pixel_aspect)
     if clock.last is None:
         raise InputError("has no frame that can be read")
+    if analysed is None:
+        raise InputError(f"has no frame in the part that was asked for, and was read to {float(clock.last.time):.1f} s")
     if problems := decoder.problems():
         raise InputError(" and ".join(problems))
 
-# %% ../../nbs/09_predictor/01_video.ipynb #e74e95b9
-def read_frames(source: Path | Address | str) -> Iterator[tuple[Moment, Image.Image]]:
+# %% ../../nbs/09_predictor/01_video.ipynb #c36a6996
+def read_frames(
+    source: Path | Address | str,
+    pace: Pace = EACH_FRAME,
+    only_due: bool = False,  # leave out the frames that are not to be analysed, apart from the last
+    is_live: bool = False,
+) -> Generator[tuple[Moment, Image.Image], None, None]:
     "Each frame of a video file, a stream or a camera, as a player shows it."
     try:
-        with _open_video(source) as container:
-            yield from _frames(container)
+        with _open_video(source, is_live) as container:
+            yield from _frames(container, pace, only_due)
         return
     except InputError as error:
         problem = str(error)
@@ -135,36 +169,45 @@ def encoded_size(size: tuple[int, int]) -> tuple[int, int]:
     width, height = (max(round(side * scale), 1) for side in size)
     return width + width % 2, height + height % 2
 
-# %% ../../nbs/09_predictor/01_video.ipynb #47b1624e
+# %% ../../nbs/09_predictor/01_video.ipynb #781eb60a
 _TICK = Fraction(1, 90_000)  # seconds
 
 
 @contextmanager
-def video_writer(path: Path) -> Iterator[Callable[[Moment, Image.Image], None]]:
+def video_writer(path: Path, sound_of: Path | Address | None = None) -> Iterator[Callable[[Moment, Image.Image], None]]:
     "A function that adds a frame to the MP4 file `path`, which appears when the block ends."
     import av
 
     stream = None
+    sound = None
+    first_time = Fraction(0)
     last_tick = -1
 
     def write(moment: Moment, image: Image.Image) -> None:
-        nonlocal stream, last_tick
+        nonlocal stream, sound, first_time, last_tick
         width, height = encoded_size(image.size)
         if stream is None:
             stream = container.add_stream("libx264", moment.rate, {"preset": "veryfast"}, width=width, height=height)
             stream.time_base = _TICK
             stream.codec_context.time_base = _TICK
+            first_time = moment.time
+            if sound_of is not None:
+                sound = Sound.of(opened.enter_context(_open_video(sound_of)), container, first_time)
         video_size = (stream.codec_context.width, stream.codec_context.height)
         if (width, height) != video_size:
             image = ImageOps.pad(image, video_size)
-        last_tick = max(round(moment.time / _TICK), last_tick + 1)
+        last_tick = max(round((moment.time - first_time) / _TICK), last_tick + 1)
         frame = av.VideoFrame.from_image(image)
         frame.pts = last_tick
         frame.time_base = _TICK
         frame.duration = round(1 / moment.rate / _TICK)
         container.mux(stream.encode(frame))
+        if sound is not None:
+            sound.copy_until(moment.time + 1 / moment.rate)
 
-    with replacing(path) as scratch, av.open(f"file:{scratch}", "w", format="mp4") as container:
+    with replacing(path) as scratch, av.open(f"file:{scratch}", "w", format="mp4") as container, ExitStack() as opened:
         yield write
         if stream is not None:
             container.mux(stream.encode())
+        if sound is not None:
+            sound.finish()
