@@ -92,6 +92,16 @@ def test_a_model_that_never_saw_features_is_given_none(tmp_path):
     assert not reads_features(Predictor.load(tmp_path / "model", **CPU))
 
 
+def test_features_that_the_caller_made_are_taken_for_the_named_detectors():
+    scenes = make_scenes(4)
+    samples = [
+        replace(sample, detected=replace(sample.detections, features=np.ones((len(sample.detections), 32), np.float32)))
+        for sample in scenes.samples
+    ]
+    model = train(replace(scenes, samples=samples), recipe=RECIPE, progress=False, **CPU).model
+    assert model.detector == DetectorChoice()
+
+
 def test_a_copy_of_the_default_detector_is_the_default_detector(tmp_path):
     "It downloads the detector."
     for part in load_transformers_detector(DEFAULT_DETECTOR):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from toy_detectors import FAMILIES, PADS, STRETCHES, blotches, save_toy
+from toy_detectors import ALL_ANCHORS, FAMILIES, PADS, STRETCHES, blotches, save_toy
 
 from ipnet_hoi import InputError, InputWarning, Predictor, load_model
 from ipnet_hoi.data.scenes import make_scenes
@@ -64,7 +64,7 @@ def test_boxes_equal_those_of_the_stock_model(tmp_path, family):
 
 @pytest.mark.parametrize("family", ["detr", "deformable-detr", "rt-detr-v2", "yolos"])
 def test_a_padded_detector_sees_its_canvas(tmp_path, family):
-    stock, processor = save_toy(family, tmp_path, PADS)
+    stock, processor = save_toy(family, tmp_path, PADS, num_queries=ALL_ANCHORS)
     detector = load_detector(tmp_path, PLAIN_CPU)
     assert_same_as_stock(detector, stock, processor, blotches((320, 200)), frame=(320, 320))
     assert_same_as_stock(detector, stock, processor, blotches((60, 80)), frame=(80, 80))
@@ -129,6 +129,12 @@ def test_names_that_start_at_one_keep_their_numbers(tmp_path, family):
     assert detector.classes == ("", "person", "cat")
     assert set(detector(blotches((300, 200))).labels) <= {"person", "cat"}
     assert with_classes(str(tmp_path), ["person", "dog"])[0].config.num_labels == 2
+
+
+def test_a_detector_that_has_no_people_says_so(tmp_path):
+    save_toy("yolos", tmp_path, id2label={0: "worker", 1: "helmet"})
+    with pytest.warns(InputWarning, match="no class called person, only worker"):
+        load_detector(tmp_path, PLAIN_CPU)
 
 
 def test_a_file_of_yolo_weights_is_pointed_to_the_right_way():

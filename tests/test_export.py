@@ -7,7 +7,7 @@ import pytest
 import torch
 from matplotlib.cbook import get_sample_data
 from PIL import Image
-from toy_detectors import PADS, blotches, save_toy
+from toy_detectors import ALL_ANCHORS, PADS, blotches, save_toy
 
 from bench.inputs import crowd
 from ipnet_hoi import InputWarning, Predictor, load_model
@@ -56,15 +56,15 @@ def assert_same_boxes(exported, original):
     for size in [(300, 200), (77, 131)]:
         ours, theirs = (detector(blotches(size)) for detector in (exported, original))
         assert len(ours)
-        assert ours.labels.tolist() == theirs.labels.tolist()
-        assert ours.boxes == pytest.approx(theirs.boxes, abs=0.05)
-        assert ours.scores == pytest.approx(theirs.scores, abs=1e-3)
+        assert sorted(ours.labels) == sorted(theirs.labels)
+        assert np.sort(ours.boxes, axis=0) == pytest.approx(np.sort(theirs.boxes, axis=0), abs=0.05)
+        assert np.sort(ours.scores) == pytest.approx(np.sort(theirs.scores), abs=1e-3)
         assert ours.described_by == theirs.described_by
 
 
 @pytest.mark.parametrize(("family", "sizing"), [("rt-detr-v2", PADS), ("d-fine", None), ("deformable-detr", None)])
 def test_exported_detectors_equal_the_originals_at_any_size(tmp_path, family, sizing):
-    save_toy(family, tmp_path / "toy", sizing)
+    save_toy(family, tmp_path / "toy", sizing, num_queries=ALL_ANCHORS if sizing else 6)
     choice = DetectorChoice(str(tmp_path / "toy"))
     with warnings.catch_warnings(action="error", category=InputWarning):
         export_detector(choice, tmp_path)
@@ -76,6 +76,12 @@ def test_exported_detectors_equal_the_originals_at_any_size(tmp_path, family, si
     else:
         with pytest.warns(InputWarning, match="stays at its own"):
             assert_same_boxes(onnx_detector(tmp_path, smaller), load_detector(choice.name, PLAIN_CPU))
+
+
+def test_anchors_that_tie_are_no_reason_to_refuse_an_export(tmp_path):
+    save_toy("rt-detr-v2", tmp_path / "toy", PADS)
+    choice = DetectorChoice(str(tmp_path / "toy"))
+    assert export_detector(choice, tmp_path).canvas == (160, 160)
 
 
 def test_a_detector_that_remembers_its_size_is_exported_for_that_one(tmp_path, monkeypatch):

@@ -100,6 +100,7 @@ def test_it_is_asked_for_the_objects_in_the_phrases(tmp_path):
     save_owl(tmp_path)
     predictor = Predictor.load(detector=tmp_path, verbs="wearing a helmet,riding a horse")
     assert set(predictor.detect.loaded.classes) == {"person", "helmet", "horse"}
+    assert "person" in predictor(blotches((120, 90)), threshold=0).detections.labels
 
 
 def test_export_says_that_it_cannot(tmp_path):

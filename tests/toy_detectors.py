@@ -11,6 +11,7 @@ CLASSES = {0: "person", 1: "motorbike", 2: "cat"}
 KEEPS_SHAPE = {"size": {"shortest_edge": 100, "longest_edge": 160}}
 STRETCHES = {"size": {"height": 128, "width": 160}}
 PADS = {"size": {"max_height": 160, "max_width": 160}, "do_pad": True, "pad_size": {"height": 160, "width": 160}}
+ALL_ANCHORS = 20**2 + 10**2 + 5**2  # on that canvas; with as many queries, ties on the padding decide nothing
 
 _LAYERS = {"d_model": 32, "decoder_layers": 2, "decoder_ffn_dim": 32, "num_queries": 6}
 _DETR = {"encoder_layers": 1, "encoder_ffn_dim": 32, **_LAYERS}
@@ -101,6 +102,8 @@ def _saved(model, processor, folder):
     for weights in model.parameters():
         if weights.ndim > 1 and weights.numel():
             weights.normal_(std=weights[0].numel() ** -0.5)
+        else:
+            weights += 0.1 * torch.randn_like(weights)
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return model.eval(), processor

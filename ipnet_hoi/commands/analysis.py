@@ -73,8 +73,8 @@ def input_files(options: argparse.Namespace, sources: Sequence[Source]) -> list[
     "The files that a command reads, and so may never replace."
     return [options.detections, *(source.place for source in sources if isinstance(source.place, Path))]
 
-# %% ../../nbs/13_commands/09_analysis.ipynb #a6f721ca
-_WEIGHT_SUFFIXES = {".safetensors", ".onnx"}
+# %% ../../nbs/13_commands/09_analysis.ipynb #7315873f
+_WEIGHT_SUFFIXES = {".safetensors", ".onnx", ".bin"}
 _LABEL_SUFFIXES = {".json", ".txt", ".xml", ".yaml"}
 _SETTINGS = ("eyes", "side", "fast", "poses", "compile", "no_draw", "person", "skip_bad", "start", "end", "live")
 _FILE_SETTINGS = ("detections", "detector", "vocabulary", "verbs")  # each may name a file

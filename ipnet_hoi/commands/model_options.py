@@ -20,7 +20,7 @@ def add_device_options(parser: ArgumentParser) -> None:
     add("--bfloat16", action=argparse.BooleanOptionalAction, help="(default: where the hardware has it)")
     add("--compile", action="store_true", help="compile an IP-Net first, which pays on a GPU")
 
-# %% ../../nbs/13_commands/03_model_options.ipynb #ccd80cc7
+# %% ../../nbs/13_commands/03_model_options.ipynb #95ab93e7
 def add_model_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", nargs="+", metavar="SOURCE", help="images, videos, folders, patterns, URLs or camera:0")
@@ -30,7 +30,7 @@ def add_model_options(parser: ArgumentParser) -> None:
     )
     add("--eyes", action="store_true", help="check vspgmn-hico's verbs against an image-text model")
     add("--detections", type=Path, metavar="FILE", help="boxes in a file or a folder, in place of the detector")
-    add("--detector", metavar="NAME|DIR", help="a transformers detection model, or fasterrcnn_resnet50_fpn")
+    add("--detector", metavar="NAME|DIR", help="a transformers detector, zero-shot or not, or fasterrcnn_resnet50_fpn")
     add("--side", type=int, metavar="PIXELS", help="the short side that the detector sees")
     add("--fast", action="store_true", help="the fastest setting, which is less accurate")
     add("--poses", action="store_true", help="also estimate poses, with Keypoint R-CNN")

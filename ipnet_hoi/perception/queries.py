@@ -6,7 +6,7 @@
 __all__ = ['DEFAULT_DETECTOR', 'DEFAULT_FINGERPRINT', 'DEFAULT_SIDE', 'QueryNetwork', 'QueryDetector',
            'load_transformers_detector', 'size_step', 'runs', 'transformers_detector']
 
-# %% ../../nbs/02_perception/10_queries.ipynb #a83f623b
+# %% ../../nbs/02_perception/10_queries.ipynb #c23cc0cb
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -18,6 +18,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ..core.files import some, warn
+from ..core.vocabulary import name_key
 from .cache import Arrays
 from .candidates import Detector, class_names_of, corners, weights_fingerprint
 from .devices import Normalise, Placement, fetching, load_pretrained
@@ -153,7 +154,7 @@ def _speed_up(model: Any, placement: Placement) -> None:
     if base.backbone is not folded and hasattr(base, "encoder"):
         run_in_bfloat16(base.encoder, placement.device)
 
-# %% ../../nbs/02_perception/10_queries.ipynb #ed74962e
+# %% ../../nbs/02_perception/10_queries.ipynb #dd3c358f
 def runs(detector: Detector) -> bool:
     "Whether the network of `detector` accepts the size that it is given."
     try:
@@ -162,8 +163,11 @@ def runs(detector: Detector) -> bool:
         return False
     return True
 
-
+# %% ../../nbs/02_perception/10_queries.ipynb #cafb596d
 def _check_names(name: str, config: Any) -> None:
+    classes = class_names_of(config)
+    if "person" not in map(name_key, classes):
+        warn(f"{name} has no class called person, only {some(filter(None, classes))}; rename it in its id2label")
     beyond = [label for number, label in config.id2label.items() if not 0 <= number < config.num_labels]
     if beyond:
         warn(

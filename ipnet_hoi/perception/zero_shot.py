@@ -99,7 +99,7 @@ class GroundingDino:
             all_logits.append(logits)
         return torch.cat(all_boxes), torch.cat(all_logits)
 
-# %% ../../nbs/02_perception/11_zero_shot.ipynb #a382d3c0
+# %% ../../nbs/02_perception/11_zero_shot.ipynb #1936c363
 ZERO_SHOT_TYPES: dict[str, type[Owl | GroundingDino]] = {
     "owlv2": Owl,
     "owlvit": Owl,
@@ -135,7 +135,8 @@ class ZeroShotDetector(Detector):
     def run(self, pixels: Tensor) -> Arrays:
         with torch.no_grad():
             boxes, logits = self.network(pixels.to(self.device))
-        scores, ids = logits.sigmoid().max(dim=1)
+        best_logits, ids = logits.max(dim=1)
+        scores = best_logits.sigmoid()
         return {"boxes": corners(boxes).cpu().numpy(), "ids": ids.cpu().numpy(), "scores": scores.cpu().numpy()}
 
     def detections(self, outputs: Arrays, size: tuple[int, int]) -> Detections:

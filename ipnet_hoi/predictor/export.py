@@ -6,13 +6,14 @@
 __all__ = ['FLOAT_TOLERANCE', 'INT8_TOLERANCE', 'write_onnx', 'quantise', 'check_onnx', 'export_detector', 'export_network',
            'export_model']
 
-# %% ../../nbs/09_predictor/10_export.ipynb #d998d83d
+# %% ../../nbs/09_predictor/10_export.ipynb #37103fe9
 import logging
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 from unittest.mock import patch
@@ -108,7 +109,7 @@ def quantise(path: Path, examples: Iterable[Batch]) -> None:
             activation_type=quantization.QuantType.QUInt8,
         )
 
-# %% ../../nbs/09_predictor/10_export.ipynb #c05f8be5
+# %% ../../nbs/09_predictor/10_export.ipynb #b972d795
 FLOAT_TOLERANCE = 0.01
 INT8_TOLERANCE = 0.5
 
@@ -124,8 +125,8 @@ def check_onnx(
     "Refuse the ONNX file `path` unless it computes what `plain` does."
     exported = OnnxNetwork(path)
     for probe in probes:
-        expected = comparable(plain(probe))
         try:
+            expected = comparable(plain(probe))
             outputs = comparable(exported(probe))
             error = relative_error({name: outputs[name] for name in expected}, expected)
         except RuntimeError:  # it cannot run at this size at all
@@ -175,17 +176,55 @@ def _pattern(size: tuple[int, int]) -> Image.Image:
     noise = np.random.default_rng(size).integers(256, size=(12, 12, 3), dtype=np.uint8)
     return Image.fromarray(noise).resize(size, Image.Resampling.BICUBIC)
 
-# %% ../../nbs/09_predictor/10_export.ipynb #e05703be
+# %% ../../nbs/09_predictor/10_export.ipynb #f18464da
+_TIE = 1e-4  # scores that are closer than this are equal but for rounding
+
+
+def _with_anchors(network: QueryNetwork, batch: Batch) -> Batch:
+    "The outputs of `network`, with the `anchors` that it chose if it chooses any."
+    stock_topk = torch.topk
+    chosen = {}
+
+    def topk(*args: Any, **options: Any) -> Any:
+        best = stock_topk(*args, **options)
+        chosen["anchors"] = best[1]
+        return best
+
+    with patch("torch.topk", topk):
+        return {**network(batch["pixels"]), **chosen}
+
+# %% ../../nbs/09_predictor/10_export.ipynb #08d72d11
+def _preferring(anchors: Tensor | None) -> Callable[..., Any]:
+    "A `torch.topk` that picks `anchors` if no others are better."
+    stock_topk = torch.topk
+
+    def topk(scores: Tensor, k: int, dim: int = -1, **options: Any) -> Any:
+        best = stock_topk(scores, k, dim, **options)
+        if anchors is None or anchors.shape != best.indices.shape or anchors.max() >= scores.shape[dim]:
+            return best
+        theirs = scores.gather(dim, anchors)
+        is_tie = torch.allclose(theirs, best.values, atol=_TIE)
+        return torch.return_types.topk((theirs, anchors)) if is_tie else best
+
+    return topk
+
+# %% ../../nbs/09_predictor/10_export.ipynb #3a614c24
 def _check_detector(stock: QueryNetwork, sizing: Sizing, path: Path, image: Image.Image, tolerance: float) -> None:
+    exported = OnnxNetwork(path)
+
+    def plain(batch: Batch) -> Batch:
+        with patch("torch.topk", _preferring(exported(batch).get("anchors"))):
+            return stock(batch["pixels"])
+
     probes = [{"pixels": sizing(image.resize(size))} for size in _PROBE_SIZES]
-    check_onnx(path, lambda batch: stock(batch["pixels"]), probes, tolerance, _sorted_queries)
+    check_onnx(path, plain, probes, tolerance, _sorted_queries)
 
 
 def _write_detector(fast: QueryNetwork, stock: QueryNetwork, sizing: Sizing, path: Path) -> None:
     "Write the network `fast` for images that are scaled by `sizing`, and check the file against `stock`."
     example = {"pixels": sizing(_pattern(_EXAMPLE_SIZE))}
     with _traceable_transformers():
-        write_onnx(fast, lambda batch: fast(batch["pixels"]), example, [] if sizing.is_fixed else [1, 2], path)
+        write_onnx(fast, partial(_with_anchors, fast), example, [] if sizing.is_fixed else [1, 2], path)
     _check_detector(stock, sizing, path, _pattern(_PROBE_SIZES[0]), FLOAT_TOLERANCE)
 
 # %% ../../nbs/09_predictor/10_export.ipynb #c42dbef9
@@ -205,9 +244,9 @@ def _write_for_any_size(detector: QueryDetector, stock: QueryNetwork, path: Path
     warn(f"{detector.name} can be exported for only one size, so the export stretches images to {width} × {height}")
     return fixed
 
-# %% ../../nbs/09_predictor/10_export.ipynb #910dd4d2
-def export_detector(choice: DetectorChoice, folder: Path, images: Sequence[Image.Image] = ()) -> None:
-    "Write `detector.onnx` and `detector.json` into `folder`; in int8 if there are `images` to calibrate on."
+# %% ../../nbs/09_predictor/10_export.ipynb #41914b5b
+def export_detector(choice: DetectorChoice, folder: Path, images: Sequence[Image.Image] = ()) -> Sizing:
+    "Write `detector.onnx`, in int8 if there are `images`, and `detector.json`. Returns how the file wants its input."
     if choice.name == FasterRCNN.name or is_zero_shot(choice.name):
         raise InputError(f"{choice.name}: only transformers detectors with classes of their own can be exported")
     detector = cast(QueryDetector, load_detector(choice.name, PLAIN_CPU, choice.side))
@@ -218,6 +257,7 @@ def export_detector(choice: DetectorChoice, folder: Path, images: Sequence[Image
             quantise(path, ({"pixels": sizing(image)} for image in images))
             _check_detector(stock, _for_probes(sizing), path, images[0], INT8_TOLERANCE)
     write_json(folder / "detector.json", ExportedDetector.of(detector, sizing))
+    return sizing
 
 # %% ../../nbs/09_predictor/10_export.ipynb #097ebf1d
 def export_network(model: HOIModel, path: Path, images: Sequence[Image.Image] = ()) -> None:
@@ -234,7 +274,7 @@ def export_network(model: HOIModel, path: Path, images: Sequence[Image.Image] = 
             quantise(scratch, batches)
             check_onnx(scratch, model.network, batches[:2], INT8_TOLERANCE)
 
-# %% ../../nbs/09_predictor/10_export.ipynb #70bbcd91
+# %% ../../nbs/09_predictor/10_export.ipynb #ba188953
 def export_model(
     source: str | Path, out: str | Path, images: Sequence[Image.Image] = (), side: int | None = None
 ) -> None:
@@ -243,6 +283,8 @@ def export_model(
         import_optional(name)
     model = load_model(source)
     model.detector = replace(model.detector, side=side or model.detector.side)
-    export_detector(model.detector, Path(out), images)
+    sizing = export_detector(model.detector, Path(out), images)
+    if model.detector.side is not None:
+        model.detector = replace(model.detector, side=sizing.side)  # as it was rounded for the network
     export_network(model, Path(out) / "model.onnx", images)
     save_model(model, out)

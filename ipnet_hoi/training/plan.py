@@ -117,14 +117,15 @@ def describe_source(labels: Labels) -> str:
         description += f", {'partly ' if len(files) > 1 else ''}model-labelled by {labels.labelled_by}"
     return description
 
-# %% ../../nbs/10_training/02_plan.ipynb #454c524c
+# %% ../../nbs/10_training/02_plan.ipynb #f5f7c357
 def _with_learned(choice: DetectorChoice, labels: Labels) -> DetectorChoice:
     "`choice`, with the fingerprint of the features that a model is about to learn from `labels`."
     if choice.learned is not None:
         return choice
     for sample in labels.samples:
-        if sample.given.described_by is not None:
-            return replace(choice, learned=sample.given.described_by.fingerprint)
+        if sample.given.features is not None:
+            describer = sample.given.described_by  # None for the caller's own features
+            return replace(choice, learned=None if describer is None else describer.fingerprint)
     return replace(choice, learned=NO_FEATURES)
 
 # %% ../../nbs/10_training/02_plan.ipynb #a6a591b2
