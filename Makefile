@@ -1,5 +1,5 @@
 # Every target sets up .venv on first use.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/ready

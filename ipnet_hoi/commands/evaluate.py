@@ -51,9 +51,9 @@ def _as_json(report: Report, spread: Intervals | None, costs: dict[str, ErrorCos
         content["by_verb"] = {verb: ap.mean() for verb, ap in ap_by_verb(report).items()}
     return json.dumps(content)
 
-# %% ../../nbs/13_commands/04_evaluate.ipynb #9cb16665
+# %% ../../nbs/13_commands/04_evaluate.ipynb #2b0eed4e
 def _verb_table(report: Report) -> str:
-    rows = [[verb, len(ap), percent(ap.mean())] for verb, ap in ap_by_verb(report).items()]
+    rows = [[verb, len(ap), percent(float(ap.mean()))] for verb, ap in ap_by_verb(report).items()]
     return format_table([["verb", "classes", "AP"], *rows])
 
 # %% ../../nbs/13_commands/04_evaluate.ipynb #211d893c

@@ -152,7 +152,7 @@ def rank(
     ranked = classes[rows], predictions.image_ids[rows], claims[rows]
     return Ranking(rows, *ranked, labels, label_classes[labels], truth.link_images[labels])
 
-# %% ../../nbs/08_evaluation/01_matching.ipynb #51d08b35
+# %% ../../nbs/08_evaluation/01_matching.ipynb #fc20ebf2
 def precision_recall(
     ranking: Ranking, count: int, weights: Ints | None = None
 ) -> Iterator[tuple[Floats, Floats] | None]:
@@ -165,7 +165,7 @@ def precision_recall(
     for total, start, (first, last) in zip(totals, starts[:-1], pairwise(np.searchsorted(hits, starts)), strict=True):
         true_positives = np.cumsum(weight[hits[first:last]])
         predicted = seen[hits[first:last] + 1] - seen[start]
-        yield (true_positives / predicted, true_positives / total) if total else None
+        yield (true_positives / predicted, true_positives / float(total)) if total else None
 
 # %% ../../nbs/08_evaluation/01_matching.ipynb #10c1ca70
 ApRule: TypeAlias = Literal["all-point", "11-point", "uninterpolated"]

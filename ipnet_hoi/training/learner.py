@@ -59,7 +59,7 @@ def parameter_table(network: nn.Module) -> str:
     table = format_table([["part", "params", "trainable"], *rows])
     return f"{table}\n\nTotal params: {sum(totals):,}\nTotal trainable params: {sum(learning):,}"
 
-# %% ../../nbs/10_training/09_learner.ipynb #c657a59b
+# %% ../../nbs/10_training/09_learner.ipynb #89a39d9e
 class HOILearner(BaseLearner):
     "Trains `hoi_model`, whose network is `model`."
 
@@ -106,8 +106,7 @@ class HOILearner(BaseLearner):
         labels = loader.dataset.labels
         count = min(max_n, len(labels))
         samples = loader.rng.sample(list(labels.samples), count) if shuffle else labels.samples[:count]
-        report = model.family.report or above
-        predicted = [report(model.interact([sample])[0], model.config.threshold) for sample in samples]
+        predicted = [above(model.interact([sample])[0], model.config.threshold) for sample in samples]
         show_comparison(samples, [labels.interactions(sample) for sample in samples], predicted)
 
     def summary(self) -> PrettyString:
