@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['make_parser', 'main']
 
-# %% ../nbs/14_cli.ipynb #98077608
+# %% ../nbs/14_cli.ipynb #5a45af2a
 import atexit
 import gc
 import os
@@ -13,7 +13,6 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
-from pathlib import Path
 from typing import NoReturn
 
 from . import __version__

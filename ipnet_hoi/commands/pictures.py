@@ -5,13 +5,12 @@
 # %% auto #0
 __all__ = ['picture_names', 'timeline_name', 'Picture', 'DrawnVideo']
 
-# %% ../../nbs/13_commands/08_pictures.ipynb #83b5baf9
+# %% ../../nbs/13_commands/08_pictures.ipynb #0e4f20b3
 import unicodedata
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 from PIL import Image
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['predict_command']
 
-# %% ../../nbs/13_commands/10_predict.ipynb #7b85de53
+# %% ../../nbs/13_commands/10_predict.ipynb #b8d89763
 import argparse
 import itertools
 import os
@@ -22,7 +22,7 @@ from .analysis import Analyser, Tally, counted, failing_as, input_files, progres
 from .console import check_outputs, say
 from .pictures import DrawnVideo, Picture, picture_names, timeline_name
 from .stopping import Stop
-from ..core.files import InputError, T, locked, reason
+from ..core.files import InputError, locked, reason
 from ..core.records import Interactions
 from ..data.runs import EVENTS, LINES, TABLE, RunRecord, WrittenFiles
 from ..evaluation.report import format_table
@@ -266,8 +266,8 @@ def _work(worker: _Worker, sources: Sequence[Source]) -> tuple[Tally, bool]:
         return worker.tally, False
     return worker.tally, worker.left == 0
 
-# %% ../../nbs/13_commands/10_predict.ipynb #55c76908
-def _from_main_process(decide: Callable[[], T]) -> T:
+# %% ../../nbs/13_commands/10_predict.ipynb #b609aa65
+def _from_main_process[T](decide: Callable[[], T]) -> T:
     outcome: T | InputError | OSError | None = None
     try:
         outcome = decide() if is_main_process() else None

@@ -6,7 +6,7 @@
 __all__ = ['BUILT_IN', 'name_key', 'Action', 'Vocabulary', 'VocabularyFile', 'by_number', 'vocabulary_from', 'vocabulary_file',
            'errors_in', 'built_in_name', 'load_vocabulary', 'merge_vocabularies']
 
-# %% ../../nbs/01_core/03_vocabulary.ipynb #7ec5b939
+# %% ../../nbs/01_core/03_vocabulary.ipynb #edd1d405
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ import numpy as np
 from msgspec import Struct
 
 from .boxes import Flags, Ints
-from .files import InputError, T, parse_json, read_bytes, some
+from .files import InputError, parse_json, read_bytes, some
 
 # %% ../../nbs/01_core/03_vocabulary.ipynb #22eb39d6
 @lru_cache(maxsize=1 << 16)
@@ -112,8 +112,8 @@ class VocabularyFile(Struct, forbid_unknown_fields=True, omit_defaults=True):
     classes: list[tuple[str, str]] = []
     rare: list[int] = []
 
-# %% ../../nbs/01_core/03_vocabulary.ipynb #caa7ed4b
-def by_number(numbers: Sequence[int], values: Iterable[T]) -> dict[int, T]:
+# %% ../../nbs/01_core/03_vocabulary.ipynb #cdc5a550
+def by_number[T](numbers: Sequence[int], values: Iterable[T]) -> dict[int, T]:
     "`values` under their `numbers`, or counted from 1 if there are none."
     return dict(zip(numbers, values, strict=True) if numbers else enumerate(values, 1))
 

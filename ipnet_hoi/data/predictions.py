@@ -7,7 +7,7 @@ __all__ = ['MAX_TRIPLETS', 'GZIP_START', 'Line', 'Predictions', 'check_predictio
            'write_lines', 'gather_lines', 'reading_errors', 'read_lines', 'unknown_classes', 'translate', 'is_possible',
            'check_classes', 'in_order', 'align']
 
-# %% ../../nbs/07_data/11_predictions.ipynb #2607119e
+# %% ../../nbs/07_data/11_predictions.ipynb #93a71b37
 import codecs
 import gzip
 import itertools
@@ -20,7 +20,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeAlias
+from typing import Annotated, Any, Self
 
 import msgspec
 import numpy as np
@@ -28,7 +28,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from ..core.boxes import Flags, Floats, Ints, is_box
-from ..core.files import InputError, T, parse_json, replacing, some
+from ..core.files import InputError, parse_json, replacing, some
 from ..core.names import match_names
 from ..core.records import Labels
 from ..core.triplets import Rows, Triplets, TripletTable, concatenate, row_index
@@ -37,7 +37,7 @@ from .faults import Box
 from .simple import name_tables
 
 # %% ../../nbs/07_data/11_predictions.ipynb #e320f58b
-_Count: TypeAlias = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]  # which a float holds exactly
+type _Count = Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)]  # which a float holds exactly
 
 
 class Line(Struct, gc=False):
@@ -152,8 +152,8 @@ def _ids(table: defaultdict[Any, int], keys: Iterable[Hashable]) -> Ints:
     "The id of each key in `table`, where a new key gets the next one."
     return np.fromiter(map(table.__getitem__, keys), dtype=np.int32)
 
-# %% ../../nbs/07_data/11_predictions.ipynb #e3a9f49e
-def _respelt(names: Sequence[T], key: Callable[[T], str]) -> tuple[tuple[T, ...], Ints]:
+# %% ../../nbs/07_data/11_predictions.ipynb #49e1b819
+def _respelt[T](names: Sequence[T], key: Callable[[T], str]) -> tuple[tuple[T, ...], Ints]:
     "One spelling for each distinct key among `names`, and each name's position among those."
     first: dict[str, tuple[int, T]] = {}
     positions = [first.setdefault(key(name), (len(first), name))[0] for name in names]

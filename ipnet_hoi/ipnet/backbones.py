@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['Neck', 'PretrainedBackbone']
 
-# %% ../../nbs/04_ipnet/13_backbones.ipynb #34baeeb7
+# %% ../../nbs/04_ipnet/13_backbones.ipynb #76573f42
 import math
 from collections.abc import Sequence
 from typing import Self, cast
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 

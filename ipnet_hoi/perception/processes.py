@@ -5,12 +5,10 @@
 # %% auto #0
 __all__ = ['rank', 'world_size', 'is_main_process', 'share', 'join_processes', 'gather']
 
-# %% ../../nbs/02_perception/03_processes.ipynb #0b0e18d0
+# %% ../../nbs/02_perception/03_processes.ipynb #9f6b4729
 import os
 from collections.abc import Sequence
 from datetime import timedelta
-
-from ..core.files import T
 
 # %% ../../nbs/02_perception/03_processes.ipynb #eca52c53
 def rank() -> int:
@@ -24,8 +22,8 @@ def world_size() -> int:
 def is_main_process() -> bool:
     return rank() == 0
 
-# %% ../../nbs/02_perception/03_processes.ipynb #3ffa231b
-def share(items: Sequence[T]) -> Sequence[T]:
+# %% ../../nbs/02_perception/03_processes.ipynb #fb1abd72
+def share[T](items: Sequence[T]) -> Sequence[T]:
     "This process's part of `items`."
     return items[rank() :: world_size()]
 
@@ -41,8 +39,8 @@ def join_processes(device: object = None) -> None:
         if state.num_processes != world_size():
             raise OSError(f"{world_size()} processes were started, but {state.num_processes} could be connected")
 
-# %% ../../nbs/02_perception/03_processes.ipynb #04e402ae
-def gather(value: T) -> list[T]:
+# %% ../../nbs/02_perception/03_processes.ipynb #12ce728f
+def gather[T](value: T) -> list[T]:
     "Every process's `value`, by rank. It waits until all have called."
     if world_size() == 1:
         return [value]

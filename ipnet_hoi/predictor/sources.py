@@ -6,7 +6,7 @@
 __all__ = ['ASSUMED_RATE', 'Source', 'unique_names', 'list_sources', 'as_live', 'GivenFrames', 'sources_or_frames', 'pictures',
            'ahead', 'Frame', 'SourceError', 'read_sources']
 
-# %% ../../nbs/09_predictor/02_sources.ipynb #882e2cc3
+# %% ../../nbs/09_predictor/02_sources.ipynb #9bbdeb71
 import glob
 import io
 import itertools
@@ -26,7 +26,7 @@ from typing import Any
 
 from PIL import Image
 
-from ..core.files import InputError, T, fingerprint, reason, some
+from ..core.files import InputError, fingerprint, reason, some
 from ..core.images import IMAGE_SUFFIXES, list_images, open_image, walk_folders
 from ..data.runs import WrittenFiles
 from .addresses import Address, download
@@ -240,7 +240,7 @@ class GivenFrames:
     images: Iterable[Any]
     rate: Fraction
 
-    def read(self, pace: Pace) -> Generator[tuple[Moment, Image.Image], None, None]:
+    def read(self, pace: Pace) -> Generator[tuple[Moment, Image.Image]]:
         for number, image in enumerate(self.images):
             moment = Moment(number, number / self.rate, self.rate)
             if pace.has_ended(moment.time):
@@ -306,11 +306,11 @@ def pictures(
     else:
         yield None, open_image(place, place if isinstance(place, Path) else source.name)
 
-# %% ../../nbs/09_predictor/02_sources.ipynb #0381457c
+# %% ../../nbs/09_predictor/02_sources.ipynb #18d56a1f
 _CLOSING_SECONDS = 0.5  # enough for a camera to deliver its frame and be released
 
 
-def ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
+def ahead[T](items: Generator[T]) -> Generator[T]:
     "`items`, each computed in another thread while the one before is being used."
     is_wanted: SimpleQueue[bool] = SimpleQueue()
     outcomes: SimpleQueue[T | _Ending] = SimpleQueue()
@@ -357,7 +357,7 @@ class SourceError(InputError):
     source: Source
 
 # %% ../../nbs/09_predictor/02_sources.ipynb #6ddc5562
-def _frames(sources: Iterable[Source], pace: Pace, only_due: bool) -> Generator[Frame | SourceError, None, None]:
+def _frames(sources: Iterable[Source], pace: Pace, only_due: bool) -> Generator[Frame | SourceError]:
     for source in sources:
         try:
             for moment, image in pictures(source, pace, only_due):
@@ -370,7 +370,7 @@ def _frames(sources: Iterable[Source], pace: Pace, only_due: bool) -> Generator[
 # %% ../../nbs/09_predictor/02_sources.ipynb #0cd72149
 def read_sources(
     sources: Iterable[Source], pace: Pace = EACH_FRAME, only_due: bool = False
-) -> Generator[Frame | SourceError, None, None]:
+) -> Generator[Frame | SourceError]:
     "Each image and frame of `sources`, or the reason why one cannot be read."
     for is_live, group in itertools.groupby(sources, key=lambda source: source.is_live):
         frames = _frames(list(group), pace, only_due)

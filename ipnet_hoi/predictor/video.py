@@ -147,7 +147,7 @@ def read_frames(
     pace: Pace = EACH_FRAME,
     only_due: bool = False,  # leave out the frames that are not to be analysed, apart from the last
     is_live: bool = False,
-) -> Generator[tuple[Moment, Image.Image], None, None]:
+) -> Generator[tuple[Moment, Image.Image]]:
     "Each frame of a video file, a stream or a camera, as a player shows it."
     try:
         with _open_video(source, is_live) as container:

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['usable', 'FirstPass', 'first_pass']
 
-# %% ../../nbs/10_training/04_preparing.ipynb #7cd47c1b
+# %% ../../nbs/10_training/04_preparing.ipynb #f9a6c2ac
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from tqdm import tqdm
 
