@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['check_folder_is_free', 'Checkpoint']
 
-# %% ../../nbs/10_training/11_checkpoint.ipynb #596b11b1
+# %% ../../nbs/10_training/11_checkpoint.ipynb #59cc7f76
 import time
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 import torch
 from fastai.callback.core import Callback
-from fastai.optimizer import OptimWrapper
+from fastai.optimizer import is_torch_opt
 from torch import Tensor
 
 from ..core.files import InputError, locked, replacing, write_json
@@ -32,19 +32,19 @@ from ipnet_hoi.training.notes import (
     start_digest,
 )
 
-# %% ../../nbs/10_training/11_checkpoint.ipynb #825c6b95
+# %% ../../nbs/10_training/11_checkpoint.ipynb #a6baec16
 _WEIGHTS = "model/"
 
 
 def _run_tensors(learn: BaseLearner) -> dict[str, Tensor]:
     "The network's tensors as model/NAME, and the optimiser's as NAME/KEY."
-    states = learn.opt.opt.state if isinstance(learn.opt, OptimWrapper) else learn.opt.state
+    states = learn.opt.state
     tensors = {_WEIGHTS + name: tensor for name, tensor in learn.model.state_dict().items()}
     for name, weights in learn.model.named_parameters():
         tensors |= {f"{name}/{key}": torch.as_tensor(value) for key, value in states.get(weights, {}).items()}
     return tensors
 
-# %% ../../nbs/10_training/11_checkpoint.ipynb #cf10edff
+# %% ../../nbs/10_training/11_checkpoint.ipynb #3163c1bb
 def _restore_tensors(learn: BaseLearner, path: Path, notes: RunNotes) -> None:
     def upgraded(name: str) -> str:
         return upgrade_name(name, notes.card.family, notes.card.format_version)
@@ -53,8 +53,8 @@ def _restore_tensors(learn: BaseLearner, path: Path, notes: RunNotes) -> None:
     weights = {name: tensors.pop(name) for name in list(tensors) if name.startswith(_WEIGHTS)}
     load_exactly(learn.model, {upgraded(name.removeprefix(_WEIGHTS)): x for name, x in weights.items()}, path)
 
-    is_torch = isinstance(learn.opt, OptimWrapper)
-    states = learn.opt.opt.state if is_torch else learn.opt.state
+    is_torch = is_torch_opt(learn.opt)
+    states = learn.opt.state
     for full_name, value in tensors.items():
         name, _, key = full_name.rpartition("/")
         parameter = learn.model.get_parameter(upgraded(name))

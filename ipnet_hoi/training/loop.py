@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['parameter_groups', 'BaseLearner']
 
-# %% ../../nbs/10_training/08_loop.ipynb #00808889
+# %% ../../nbs/10_training/08_loop.ipynb #ad20bbf0
 import re
 import sys
 from collections.abc import Sequence
@@ -21,7 +21,6 @@ from fastai.callback.progress import ProgressCallback
 from fastai.callback.schedule import ParamScheduler
 from fastai.data.core import DataLoaders
 from fastai.learner import Learner, Recorder
-from fastai.optimizer import OptimWrapper
 from fastcore.foundation import L
 from fastcore.imports import IN_NOTEBOOK, noop
 from torch import nn
@@ -43,7 +42,7 @@ def parameter_groups(network: nn.Module, head: str) -> list[list[nn.Parameter]]:
             groups[bool(re.match(head, name))].append(weights)
     return [group for group in groups if group]
 
-# %% ../../nbs/10_training/08_loop.ipynb #38ab4dd0
+# %% ../../nbs/10_training/08_loop.ipynb #1e6caae0
 class BaseLearner(Learner):
     "A fastai `Learner` whose fits add up to one run."
 
@@ -79,7 +78,7 @@ class BaseLearner(Learner):
         if shows_progress:
             callbacks.append(ProgressCallback() if IN_NOTEBOOK or sys.stdout.isatty() else PlainTable())
         defaults = {
-            "opt_func": partial(OptimWrapper, opt=torch.optim.AdamW, fused=dls.device.type in ("cpu", "cuda")),
+            "opt_func": partial(torch.optim.AdamW, fused=dls.device.type in ("cpu", "cuda")),
             "lr": plan.recipe.schedule.lr,
             "wd": plan.recipe.schedule.weight_decay,
             "splitter": lambda _: groups,
