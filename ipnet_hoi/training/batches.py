@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['split_batch', 'Examples', 'HOIDataLoader']
 
-# %% ../../nbs/10_training/03_batches.ipynb #0e94649e
+# %% ../../nbs/10_training/03_batches.ipynb #22c4e429
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from fastai.data.load import DataLoader
+from torch.utils.data import get_worker_info
 
 from ..core.files import InputError
 from ..core.records import Labels, Sample
@@ -59,7 +60,7 @@ class Examples:
         "The samples that a batch of `targets` was made of."
         return [self.labels.samples[position] for position in targets["position"].flatten().tolist()]
 
-# %% ../../nbs/10_training/03_batches.ipynb #7cd2960f
+# %% ../../nbs/10_training/03_batches.ipynb #20246181
 class HOIDataLoader(DataLoader):
     "Micro-batches of inputs and targets, from a `dataset` of `Examples`."
 
@@ -88,7 +89,10 @@ class HOIDataLoader(DataLoader):
 
     def sample(self) -> Iterator[list[Key]]:
         "The micro-batches that fall to this worker."
-        return islice(self.keys(), self.offs, None, self.num_workers)
+        worker = get_worker_info()
+        if worker is None:
+            return iter(self.keys())
+        return islice(self.keys(), worker.id, None, worker.num_workers)
 
     def create_batches(self, micro_batches: Iterable[Sequence[Key]]) -> Iterator[tuple[Batch, Batch]]:
         for keys in micro_batches:
