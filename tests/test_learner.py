@@ -291,7 +291,7 @@ if __name__ == "__main__":
     hinted = RECIPES["ipnet-vcoco"]
     hinted = replace(hinted, model=replace(hinted.model, encoder_side=64, encoder_width=3, neck=8, size=64))
     options = {"bs": 5, "micro_batch": 2, "device": "cpu", "bfloat16": False, "cache": sys.argv[1] + "-cache"}
-    multiprocessing.set_start_method("spawn")
+    multiprocessing.set_start_method("spawn", force=True)  # importing fastai has chosen fork
     for workers in map(int, sys.argv[2:]):
         dls = hoi_dataloaders(make_scenes(13), hinted, num_workers=workers, **options)
         learn = hoi_learner(dls, EarlyStoppingCallback(monitor="mAP"), progress=False)

@@ -83,10 +83,21 @@ def test_the_shipped_hico_model_gives_the_same_scores(expected):
     assert_same_lines(Predictor.load("vspgmn-hico", **CPU)(example_scene().image, boxes, 0), expected["vspgmn-hico"])
 
 
-@pytest.mark.parametrize("name", ["ipnet-hinted", "vspgmn-paper", "vspgmn-enriched"])
+@pytest.mark.parametrize("name", ["ipnet-hinted", "vspgmn-enriched"])
 def test_checkpoints_resume_to_the_same_model(expected, name):
     assert len(train(posed_scenes(), name, resume=True, progress=False, **CPU).history) == 2
     assert_same_lines(predicted(name), expected[name]["finished"])
+
+
+def test_a_checkpoint_with_dropout_resumes_to_a_like_model(expected):
+    "Dropout's masks differ between processors and between versions of PyTorch."
+    name = "vspgmn-paper"
+    before = predicted(name).scores
+    assert len(train(posed_scenes(), name, resume=True, progress=False, **CPU).history) == 2
+    after = predicted(name).scores
+    finished = [line["score"] for line in expected[name]["finished"]]
+    assert after[: len(finished)] == pytest.approx(finished, rel=0.03)
+    assert not np.array_equal(after, before)
 
 
 def test_a_detectors_checkpoint_resumes_to_the_same_weights(expected):

@@ -29,7 +29,7 @@ class ConvBlock(nn.Module):
         x = self.bn(self.conv(x))
         return x.relu_() if self.relu else x
 
-# %% ../../nbs/04_ipnet/03_hourglass.ipynb #d7eae34e
+# %% ../../nbs/04_ipnet/03_hourglass.ipynb #2527b73a
 class Residual(nn.Module):
     "Two convolutions added to their input, which is reshaped to fit where it must be."
 
@@ -38,10 +38,13 @@ class Residual(nn.Module):
         self.first = ConvBlock(inputs, outputs, stride=stride)
         self.second = ConvBlock(outputs, outputs, relu=False)
         same_shape = stride == 1 and inputs == outputs
-        self.skip = nn.Identity() if same_shape else ConvBlock(inputs, outputs, 1, stride, relu=False)
+        self.skip = nn.Identity() if same_shape else ConvBlock(inputs, outputs, 1, relu=False)
+        self.stride = stride
 
     def forward(self, x: Tensor) -> Tensor:
-        return (self.second(self.first(x)) + self.skip(x)).relu_()
+        # This equals a strided 1 × 1 convolution, whose gradient crashes oneDNN when there are few channels.
+        skipped = self.skip(x[:, :, :: self.stride, :: self.stride])
+        return (self.second(self.first(x)) + skipped).relu_()
 
 # %% ../../nbs/04_ipnet/03_hourglass.ipynb #6e15643e
 def _residuals(widths: Sequence[int], stride: int = 1) -> nn.Sequential:
