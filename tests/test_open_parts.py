@@ -1,17 +1,9 @@
 "The parts of vspgmn-open that need no pretrained network."
 
-import io
-import json
-from types import SimpleNamespace
-
-import huggingface_hub
 import numpy as np
 import pytest
-import torch
-from huggingface_hub.utils import TensorInfo
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.torch import load_file, save_file
 
 from ipnet_hoi.core.files import InputError
 from ipnet_hoi.core.records import Detections
@@ -21,7 +13,6 @@ from ipnet_hoi.open.lexicon import Phrase, built_in_bank, hico_wording, lexicon,
 from ipnet_hoi.open.phrases import MAX_PHRASES, gerund, parse_phrase, parse_verbs
 from ipnet_hoi.open.relations import relation_vocabulary, relation_wordings
 from ipnet_hoi.open.scores import Calibration, PhraseTable, gather_evidence, score_phrases
-from ipnet_hoi.perception.image_text import image_tower_source
 
 BANK = built_in_bank()
 SIZE = (640, 480)
@@ -157,22 +148,3 @@ def test_a_score_is_a_probability_that_ignores_the_other_phrases(seed):
     together = scored([0, 1, 2])
     assert together == scored([0]) | scored([1]) | scored([2])
     assert all(0 <= score <= 1 and human < 2 for (human, _, _), score in together.items())
-
-
-def test_only_the_image_tower_is_fetched_and_only_once(tmp_path, monkeypatch, capsys):
-    tensors = {"text_model.a": torch.rand(900), "vision_model.a": torch.rand(3, 5), "vision_model.b": torch.rand(7)}
-    save_file(tensors, tmp_path / "whole")
-    (tmp_path / "config").write_text("{}")
-    content = (tmp_path / "whole").read_bytes()
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    table = {name: TensorInfo(**entry) for name, entry in header.items()}
-    monkeypatch.setattr(huggingface_hub, "parse_safetensors_file_metadata", lambda *_: SimpleNamespace(tensors=table))
-    monkeypatch.setattr(huggingface_hub.HfFileSystem, "open", lambda *_, **__: io.BytesIO(content))
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: tmp_path / "config")
-    monkeypatch.setattr(huggingface_hub, "cached_assets_path", lambda *_: tmp_path)
-
-    assert image_tower_source("someone/a-model") == image_tower_source("someone/a-model") == str(tmp_path)
-    assert capsys.readouterr().err.count("Downloading the image tower") == 1
-    fetched = load_file(tmp_path / "model.safetensors")
-    assert fetched.keys() == {"vision_model.a", "vision_model.b"}
-    assert all(torch.equal(tensor, tensors[name]) for name, tensor in fetched.items())

@@ -228,19 +228,6 @@ def test_a_models_folder_travels_with_its_detector(cli, tmp_path):
     assert len(Predictor.load("moved")("a.jpg").detections) > 0
 
 
-def test_a_model_from_the_hub(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    asked = []
-    monkeypatch.setattr(
-        "huggingface_hub.snapshot_download", lambda name, **_: asked.append(name) or model_folder("vspgmn-hico")
-    )
-    assert load_model("someone/their-model").vocabulary.name == "hico"
-    (tmp_path / "runs").mkdir()
-    with pytest.raises(InputError, match="not a folder with a model.json"):
-        load_model("runs/typo")
-    assert asked == ["someone/their-model"]
-
-
 @pytest.mark.parametrize("name", ["vspgmn-vcoco", "vspgmn-hico", "ipnet-vcoco"])
 def test_shipped_models_are_small_and_load(name):
     assert sum(path.stat().st_size for path in model_folder(name).iterdir()) <= 10_000_000

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HINTED_IPNET', 'HintedConfig', 'HintedNetwork', 'HintedTransform', 'HintedLoss', 'HintedPostprocessor']
 
-# %% ../../nbs/04_ipnet/21_hinted_ipnet.ipynb #f7e25cbf
+# %% ../../nbs/04_ipnet/21_hinted_ipnet.ipynb #cd2437a7
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -37,7 +37,7 @@ from ..model.parts import Photographs, Spec, Transform
 from ..model.perturbation import BoxNoise, perturb
 from ..model.registry import Family, register_family
 from ..perception.devices import Placement
-from ..perception.encoders import encoder_width
+from ..perception.encoders import encoder_width, fetch_timm
 
 # %% ../../nbs/04_ipnet/21_hinted_ipnet.ipynb #4bd09a6a
 @dataclass(frozen=True)
@@ -184,7 +184,7 @@ class HintedPostprocessor(PointPostprocessor):
     def streams(self, outputs: Batch, image: int, sample: Sample) -> Floats | None:
         return stream_scores(outputs["streams"][image], sample.given) if "streams" in outputs else None
 
-# %% ../../nbs/04_ipnet/21_hinted_ipnet.ipynb #0d57a2c0
+# %% ../../nbs/04_ipnet/21_hinted_ipnet.ipynb #71f39f8c
 def _feature_maps(spec: Spec[HintedConfig], placement: Placement) -> FeatureMaps:
     return FeatureMaps(spec.config.backbone, spec.config.encoder_side, placement)
 
@@ -198,6 +198,7 @@ HINTED_IPNET = register_family(
         loss=HintedLoss,
         postprocessor=HintedPostprocessor,
         features=_feature_maps,
+        fetch=lambda config, text: [fetch_timm(config.backbone)],
         with_backbone=_with_backbone,
         variation_type=Augmentation,
         head=r"(ipnet\.heads|streams)\.",

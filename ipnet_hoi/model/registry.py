@@ -22,7 +22,7 @@ from ..perception.devices import Placement
 if TYPE_CHECKING:
     from ipnet_hoi.model import HOIModel
 
-# %% ../../nbs/03_model/05_registry.ipynb #ed199329
+# %% ../../nbs/03_model/05_registry.ipynb #5fb45d4c
 @dataclass(frozen=True)
 class Family:
     "How to build the models of one kind."
@@ -56,6 +56,9 @@ class Family:
     speed_up: "Callable[[HOIModel], nn.Module] | None" = None  # a faster network, for inference only
     with_objects: "Callable[[HOIModel, Sequence[str]], HOIModel] | None" = None  # a copy that knows more objects
     preload: "Callable[[HOIModel], object] | None" = None  # fetches its frozen network before the first image
+    fetch: Callable[[Any, bool], list[Path]] | None = (
+        None  # a config's frozen networks; by the flag, those for text too
+    )
     ask: "Callable[[HOIModel, Mapping[str, str]], HOIModel] | None" = None  # a copy that finds phrases, by name
     refine: "Callable[[HOIModel, Sample, Interactions, float], Interactions] | None" = None  # given the threshold
 

@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['OWN_DETECTOR', 'SHIPPED', 'DEFAULT_MODEL', 'Card', 'model_card', 'parse_card', 'card_config', 'model_from_card',
-           'checksum', 'write_tensors', 'read_notes', 'read_tensors', 'load_exactly', 'save_model', 'model_folder',
-           'load_model', 'is_exported', 'load_exported']
+           'checksum', 'write_tensors', 'read_notes', 'read_tensors', 'load_exactly', 'save_model', 'read_card',
+           'is_exported', 'model_folder', 'load_model', 'load_exported']
 
-# %% ../../nbs/03_model/08_saved.ipynb #60723b94
+# %% ../../nbs/03_model/08_saved.ipynb #f5b5b6a4
 import re
 import zlib
 from collections.abc import Iterator, Mapping
@@ -32,7 +32,7 @@ from .migration import FORMAT_VERSION, upgrade_card, upgrade_name, upgrade_runti
 from .registry import families
 from ..perception.detector_files import copy_detector
 from ..perception.detectors import DetectorChoice
-from ..perception.devices import fetching
+from ..perception.hub import Part, hub_folder
 from ..perception.runtime import OnnxNetwork
 
 # %% ../../nbs/03_model/08_saved.ipynb #78dd69c4
@@ -163,35 +163,56 @@ def save_model(model: HOIModel, folder: str | Path, half: bool = False) -> None:
     write_tensors(folder / "model.safetensors", tensors)
     write_json(folder / "model.json", model_card(model), indent=1)
 
-# %% ../../nbs/03_model/08_saved.ipynb #f2ea6f08
+# %% ../../nbs/03_model/08_saved.ipynb #55570257
 SHIPPED = ("vspgmn-open", "vspgmn-vcoco", "vspgmn-hico", "ipnet-vcoco")
 DEFAULT_MODEL = SHIPPED[0]
 
-# %% ../../nbs/03_model/08_saved.ipynb #e3140a05
-def model_folder(source: str | Path) -> Path:
-    "Where the model called `source` is, once it has been fetched if it must be."
+
+def read_card(folder: Path) -> Card:
+    return parse_card(read_bytes(folder / "model.json"), folder / "model.json")
+
+
+def is_exported(folder: Path) -> bool:
+    return (folder / "model.onnx").exists()
+
+# %% ../../nbs/03_model/08_saved.ipynb #b9fc336c
+_SAVED = Part(
+    ("model.json",),
+    ("model.safetensors", "*.onnx", "detector.json", "detector/*.json", "detector/*.txt", "detector/*.safetensors"),
+)
+
+
+def _is_whole(folder: Path) -> bool:
+    "Whether a downloaded model has what its files promise. Another program may have taken only some of them."
+    needed = ["model.safetensors"]
+    if is_exported(folder):
+        needed += ["detector.onnx", "detector.json"]
+    elif read_card(folder).detector.name == str(folder.absolute() / "detector"):
+        needed += ["detector/config.json"]
+    return all((folder / name).is_file() for name in needed)
+
+# %% ../../nbs/03_model/08_saved.ipynb #5a454ccc
+def model_folder(source: str | Path, update: bool = False) -> Path:
+    "Where the model called `source` is, once it has been fetched if it must be. `update` asks the hub for a newer one."
     if isinstance(source, str) and source in SHIPPED:
         return Path(str(resources.files("ipnet_hoi") / "weights" / source))
     folder = Path(source).expanduser()
     if isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not folder.parent.exists():
-        from huggingface_hub import snapshot_download
-
-        patterns = ["model.*", "detector.*", "detector/*.json", "detector/*.txt", "detector/*.safetensors"]
-        with fetching(f"{source} (there is no such folder, so it was looked for on Hugging Face)"):
-            folder = Path(snapshot_download(source, allow_patterns=patterns))
+        try:
+            folder = hub_folder(source, _SAVED, update=update)
+            if not _is_whole(folder):
+                folder = hub_folder(source, _SAVED, update=True)
+        except InputError as error:
+            raise InputError(f"there is no folder {source}, so it was looked for on Hugging Face: {error}") from error
     if not (folder / "model.json").is_file():
         raise InputError(f"{source}: not a folder with a model.json, nor one of {', '.join(SHIPPED)}")
     return folder
 
-# %% ../../nbs/03_model/08_saved.ipynb #806090ad
-def _read_card(folder: Path) -> Card:
-    return parse_card(read_bytes(folder / "model.json"), folder / "model.json")
-
-
+# %% ../../nbs/03_model/08_saved.ipynb #2466153c
 def load_model(source: str | Path = DEFAULT_MODEL) -> HOIModel:
     "The model called `source`, on the CPU and ready to predict."
     folder = model_folder(source)
-    card = _read_card(folder)
+    card = read_card(folder)
     model = model_from_card(card, folder / "model.json")
     path = folder / "model.safetensors"
     tensors = {upgrade_name(name, card.family, card.format_version): x for name, x in read_tensors(path).items()}
@@ -199,12 +220,8 @@ def load_model(source: str | Path = DEFAULT_MODEL) -> HOIModel:
     model.network.eval()
     return model
 
-# %% ../../nbs/03_model/08_saved.ipynb #6b8399e9
-def is_exported(folder: Path) -> bool:
-    return (folder / "model.onnx").exists()
-
-
+# %% ../../nbs/03_model/08_saved.ipynb #3fa51140
 def load_exported(folder: Path) -> HOIModel:
     "The model in `folder`, running its ONNX file."
-    runtime = upgrade_runtime(OnnxNetwork(folder / "model.onnx"), _read_card(folder).format_version)
+    runtime = upgrade_runtime(OnnxNetwork(folder / "model.onnx"), read_card(folder).format_version)
     return replace(load_model(folder), runtime=runtime, inference_only=True)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OPEN_FAMILY', 'person_targets', 'OpenTransform', 'OpenLoss']
 
-# %% ../../nbs/06_open/27_family.ipynb #c6566c7a
+# %% ../../nbs/06_open/27_family.ipynb #125accc3
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,7 +31,8 @@ from .phrases import parse_phrase
 from .postprocessing import OpenPostprocessor
 from .refining import refine
 from ..perception.devices import Placement
-from ..perception.image_text import image_tower
+from ..perception.encoders import fetch_text_encoder
+from ..perception.image_text import fetch_image_tower, image_tower
 from ..vspgmn.scores import GraphLoss
 from ..vspgmn.transform import GraphTransform
 
@@ -108,7 +109,7 @@ def _keep_learned(model: HOIModel, source: HOIModel) -> None:
             new.mixture.weight[row] = old.mixture.weight[old_action]
             new.mixture.bias[row] = old.mixture.bias[old_action]
 
-# %% ../../nbs/06_open/27_family.ipynb #cd49e9e5
+# %% ../../nbs/06_open/27_family.ipynb #03225076
 def _feature_step(spec: Spec[OpenConfig], placement: Placement) -> FeatureStep:
     return partial(with_people, placement=placement, name=spec.config.image_text)
 
@@ -134,6 +135,7 @@ OPEN_FAMILY = register_family(
         inherit=_inherit,
         with_objects=_with_objects,
         preload=lambda model: image_tower(model.placement, model.config.image_text),
+        fetch=lambda config, text: [(fetch_text_encoder if text else fetch_image_tower)(config.image_text)],
         ask=ask,
         refine=refine,
     )

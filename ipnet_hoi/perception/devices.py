@@ -6,12 +6,13 @@
 __all__ = ['PLAIN_CPU', 'pick_device', 'has_bfloat16', 'Placement', 'bucket', 'as_pixels', 'Normalise', 'fetching',
            'load_pretrained']
 
-# %% ../../nbs/02_perception/01_devices.ipynb #29c45723
+# %% ../../nbs/02_perception/01_devices.ipynb #d9a081f7
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ..core.files import InputError, some
+from .hub import CONFIG, WEIGHTS, hub_folder
 
 # %% ../../nbs/02_perception/01_devices.ipynb #86800f5e
 def pick_device(name: str | torch.device | None = None) -> torch.device:
@@ -89,7 +91,20 @@ class Normalise(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         return (pixels.float() * self.scale + self.shift).permute(0, 3, 1, 2)
 
-# %% ../../nbs/02_perception/01_devices.ipynb #e53b536d
+# %% ../../nbs/02_perception/01_devices.ipynb #8de11e82
+@contextmanager
+def _knowing_timm_names() -> Iterator[None]:
+    from huggingface_hub import HfApi
+
+    stock = HfApi.repo_exists
+
+    def repo_exists(api: HfApi, repo_id: str, **options: Any) -> bool:
+        return "/" in repo_id and stock(api, repo_id, **options)
+
+    with patch.object(HfApi, "repo_exists", repo_exists):
+        yield
+
+# %% ../../nbs/02_perception/01_devices.ipynb #eefd3b7b
 @contextmanager
 def fetching(name: object) -> Iterator[None]:
     "A block that loads the pretrained model `name`: quietly, and with one clear error if that fails."
@@ -99,7 +114,8 @@ def fetching(name: object) -> Iterator[None]:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        yield
+        with _knowing_timm_names():
+            yield
     except InputError:
         raise
     except Exception as error:  # each library has its own, for the network and for a damaged file
@@ -107,12 +123,13 @@ def fetching(name: object) -> Iterator[None]:
     finally:
         logging.set_verbosity(verbosity)
 
-# %% ../../nbs/02_perception/01_devices.ipynb #df640f7a
+# %% ../../nbs/02_perception/01_devices.ipynb #12636745
 def load_pretrained(kind: Any, name: str | Path, **options: Any) -> Any:
     "The transformers model `name` as the class `kind`, with all of its weights."
+    folder = hub_folder(name, CONFIG, WEIGHTS)
     with fetching(name):
         model, report = kind.from_pretrained(
-            name, output_loading_info=True, trust_remote_code=False, dtype=torch.float32, **options
+            folder, output_loading_info=True, trust_remote_code=False, dtype=torch.float32, **options
         )
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name}: the weights do not fit a {type(model).__name__} (missing: {some(missing, 2)})")

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['FasterRCNN']
 
-# %% ../../nbs/02_perception/12_faster_rcnn.ipynb #342a88c6
+# %% ../../nbs/02_perception/12_faster_rcnn.ipynb #2f0dd474
+from pathlib import Path
+
 import numpy as np
 import torch
 from PIL import Image
@@ -14,9 +16,10 @@ from torch import Tensor
 from .cache import Arrays
 from .candidates import Detector, class_names
 from .devices import Placement, as_pixels, bucket, fetching
+from .hub import torch_file
 from .sizing import Side, wanted_side
 
-# %% ../../nbs/02_perception/12_faster_rcnn.ipynb #058f9570
+# %% ../../nbs/02_perception/12_faster_rcnn.ipynb #31a49a70
 _OWN_SIDE = 800
 
 
@@ -30,6 +33,8 @@ class FasterRCNN(Detector):
 
         weights = detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1
         side = wanted_side(self.name, _OWN_SIDE, side)
+        if pretrained:
+            self.fetch()
         with fetching(self.name):
             network = detection.fasterrcnn_resnet50_fpn(
                 weights=weights if pretrained else None, weights_backbone=None, min_size=side, max_size=side * 5 // 3
@@ -39,6 +44,13 @@ class FasterRCNN(Detector):
         self.device = placement.device
         self.classes = class_names(weights.meta["categories"])
         self.settings = (self.name, side, pretrained)
+
+    @staticmethod
+    def fetch() -> Path:
+        "The file of its weights."
+        from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
+
+        return torch_file(FasterRCNN_ResNet50_FPN_Weights.COCO_V1.url)
 
     def prepare(self, image: Image.Image) -> Tensor:
         return as_pixels(image, bucket(image.size, self.side, step=32))

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['JOINTS', 'MIRRORED', 'BONES', 'standing_pose', 'with_poses', 'KeypointRCNN']
 
-# %% ../../nbs/02_perception/06_poses.ipynb #7693c341
+# %% ../../nbs/02_perception/06_poses.ipynb #82118417
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from PIL import Image
 from ..core.boxes import Floats, iou, sides
 from ..core.records import Detections
 from .devices import Placement, as_pixels, bucket, fetching
+from .hub import torch_file
 
 # %% ../../nbs/02_perception/06_poses.ipynb #f26d6a0b
 JOINTS = (
@@ -46,13 +48,15 @@ def with_poses(detections: Detections, boxes: Floats, poses: Floats) -> Detectio
             free[overlaps.argmax()] = False
     return replace(detections, poses=joints)
 
-# %% ../../nbs/02_perception/06_poses.ipynb #0d8c856a
+# %% ../../nbs/02_perception/06_poses.ipynb #0d7ac110
 class KeypointRCNN:
     "torchvision's Keypoint R-CNN R50-FPN, trained on COCO."
 
     def __init__(self, placement: Placement, side: int = 800, pretrained: bool = True) -> None:
         from torchvision.models import detection
 
+        if pretrained:
+            self.fetch()
         with fetching("keypointrcnn_resnet50_fpn"):
             network = detection.keypointrcnn_resnet50_fpn(
                 weights=detection.KeypointRCNN_ResNet50_FPN_Weights.COCO_V1 if pretrained else None,
@@ -65,6 +69,13 @@ class KeypointRCNN:
         self.network = network.eval().to(placement.device)
         self.side = side
         self.device = placement.device
+
+    @staticmethod
+    def fetch() -> Path:
+        "The file of its weights."
+        from torchvision.models.detection import KeypointRCNN_ResNet50_FPN_Weights
+
+        return torch_file(KeypointRCNN_ResNet50_FPN_Weights.COCO_V1.url)
 
     def __call__(self, image: Image.Image, detections: Detections) -> Detections:
         "`detections` with the poses of its people."

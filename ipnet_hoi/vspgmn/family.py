@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['VSPGMN_FAMILY', 'VSPGMNConfig']
 
-# %% ../../nbs/05_vspgmn/10_family.ipynb #2025d5da
+# %% ../../nbs/05_vspgmn/10_family.ipynb #0c425022
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -19,7 +20,7 @@ from ..model.parts import Spec
 from ..model.perturbation import BoxNoise
 from ..model.registry import Family, register_family
 from ..model.transfer import transfer
-from ..perception.encoders import encoder_width, word_vectors
+from ..perception.encoders import encoder_width, fetch_text_encoder, fetch_timm, word_vectors
 from ..perception.speedups import lower_weights, rewritten
 from .attention import EdgeLinear
 from .fusion import VSPGMN
@@ -118,7 +119,12 @@ def _speed_up(model: HOIModel) -> nn.Module:
             lower_weights(layer)
     return network
 
-# %% ../../nbs/05_vspgmn/10_family.ipynb #8704285b
+# %% ../../nbs/05_vspgmn/10_family.ipynb #f64a88ee
+def _fetch(config: GraphConfig, text: bool) -> list[Path]:
+    files = [] if config.visual in ("", "detector") else [fetch_timm(config.visual)]
+    return [*files, fetch_text_encoder(config.text_encoder)] if text and config.text_encoder else files
+
+
 VSPGMN_FAMILY = register_family(
     Family(
         "vspgmn",
@@ -128,6 +134,7 @@ VSPGMN_FAMILY = register_family(
         loss=GraphLoss,
         postprocessor=GraphPostprocessor,
         features=RoIFeatures,
+        fetch=_fetch,
         with_backbone=_with_backbone,
         variation_type=BoxNoise,
         head=r".*\.(readout|paired|alone)\.",
