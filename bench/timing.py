@@ -8,7 +8,7 @@ from statistics import median
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
-COMMAND = [str(Path(sys.executable).with_name("ipnet-hoi"))]
+COMMAND = [sys.executable, "-m", "ipnet_hoi"]
 
 
 class Row(NamedTuple):

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['make_parser', 'main']
 
-# %% ../nbs/14_cli.ipynb #d3d7d0d9
-import atexit
+# %% ../nbs/14_cli.ipynb #5a45af2a
 import gc
 import os
 import sys
@@ -17,15 +16,9 @@ from typing import NoReturn
 
 from . import __version__
 from .commands.file_options import convert_options, evaluate_options, inspect_options
-from ipnet_hoi.commands.model_options import (
-    export_options,
-    fetch_options,
-    label_options,
-    predict_options,
-    train_options,
-)
+from .commands.model_options import export_options, label_options, predict_options, train_options
 
-# %% ../nbs/14_cli.ipynb #f1eb8e93
+# %% ../nbs/14_cli.ipynb #eaf69ad7
 _COMMANDS = {
     "predict": predict_options,
     "evaluate": evaluate_options,
@@ -34,7 +27,6 @@ _COMMANDS = {
     "convert": convert_options,
     "label": label_options,
     "export": export_options,
-    "fetch": fetch_options,
 }
 
 # %% ../nbs/14_cli.ipynb #757c57ab
@@ -54,7 +46,7 @@ def make_parser() -> ArgumentParser:
         describe(commands.add_parser(name, help=describe.__doc__, description=describe.__doc__))
     return parser
 
-# %% ../nbs/14_cli.ipynb #7e765e0a
+# %% ../nbs/14_cli.ipynb #36ba189d
 def main(arguments: Sequence[str] | None = None) -> int:
     "Run a command, and return its exit status."
     options = make_parser().parse_args(arguments)
@@ -62,7 +54,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from ipnet_hoi.core.files import InputError, masked
 
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     try:
         module = import_module(f"ipnet_hoi.commands.{options.command}")
         with showing_warnings():

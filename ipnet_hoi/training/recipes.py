@@ -60,7 +60,7 @@ class Recipe:
     variation: Any  # of that family's `variation_type`, or None for none
     schedule: Schedule
 
-# %% ../../nbs/10_training/01_recipes.ipynb #800e15e6
+# %% ../../nbs/10_training/01_recipes.ipynb #cae82c35
 RECIPES = {
     "paper": Recipe(
         IPNetConfig(flip_test=True, grouping=GROUPINGS["paper"]),
@@ -78,19 +78,20 @@ RECIPES = {
             sigma=1.0,
             point_bias=-4.6,
             soft_targets=True,
+            box_streams=True,
             flip_test=True,
             top_k=200,
             point_thresholds=(0.01, 0.01),
             grouping=Grouping(
-                BestFit(tolerance=0.35, slack=0.1, sharing=0.8, unseen=0.1),
+                BestFit(tolerance=0.35, slack=0.2, sharing=0.8, unseen=0.01),
                 human_threshold=0.3,
                 object_threshold=0.05,
-                priors=Priors(score_power=1.5, prior_power=0.4, reach=0.2, alone=0.45),
+                priors=Priors(score_power=0.5, stream_powers=(0.5, 1, 2), reach=0.05),
             ),
             threshold=0.15,
         ),
         Augmentation(scale=(0.75, 1.15)),
-        Schedule(epochs=10, batch_size=8, lr=4e-3, weight_decay=0.05, validations=1),
+        Schedule(epochs=14, batch_size=16, lr=4e-3, weight_decay=0.05, validations=1),
     ),
     "tiny": Recipe(
         IPNetConfig("hourglass-tiny", size=96, sigma=1.0, point_bias=-4.6),
@@ -99,7 +100,7 @@ RECIPES = {
     ),
 }
 
-# %% ../../nbs/10_training/01_recipes.ipynb #64095d26
+# %% ../../nbs/10_training/01_recipes.ipynb #904d5f73
 _WITH_DETECTOR = EnrichedConfig()
 _LABELS_ONLY = EnrichedConfig(visual="", visual_width=0)
 _HICO = replace(_LABELS_ONLY, width=128, readout_width=384, cues=("spatial", "semantic"), threshold=0.3)
@@ -114,7 +115,9 @@ RECIPES |= {
         Schedule(epochs=10, batch_size=128, lr=3e-3, weight_decay=0.1),
     ),
     "vspgmn-vcoco": Recipe(
-        _WITH_DETECTOR, BoxNoise(), Schedule(epochs=20, batch_size=32, lr=3e-3, weight_decay=0.1, validations=2)
+        _WITH_DETECTOR,
+        BoxNoise(no_features=0.3),
+        Schedule(epochs=20, batch_size=32, lr=3e-3, weight_decay=0.1, validations=2),
     ),
     "open-graph": Recipe(
         _WITH_DETECTOR,
