@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['make_parser', 'main']
 
-# %% ../nbs/14_cli.ipynb #5a45af2a
+# %% ../nbs/14_cli.ipynb #d3d7d0d9
 import gc
 import os
 import sys
@@ -16,9 +16,15 @@ from typing import NoReturn
 
 from . import __version__
 from .commands.file_options import convert_options, evaluate_options, inspect_options
-from .commands.model_options import export_options, label_options, predict_options, train_options
+from ipnet_hoi.commands.model_options import (
+    export_options,
+    fetch_options,
+    label_options,
+    predict_options,
+    train_options,
+)
 
-# %% ../nbs/14_cli.ipynb #eaf69ad7
+# %% ../nbs/14_cli.ipynb #f1eb8e93
 _COMMANDS = {
     "predict": predict_options,
     "evaluate": evaluate_options,
@@ -27,6 +33,7 @@ _COMMANDS = {
     "convert": convert_options,
     "label": label_options,
     "export": export_options,
+    "fetch": fetch_options,
 }
 
 # %% ../nbs/14_cli.ipynb #757c57ab
