@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 READY := $(VENV)/ready
 export PATH := $(BIN):$(PATH)
+# Some notebooks download weights. This is long enough for a slow mirror; a value of weeks overflows in httpcore2.
+export HF_HUB_ETAG_TIMEOUT := 300
 
 .PHONY: setup demo test lint test-gpu bench docs
 
