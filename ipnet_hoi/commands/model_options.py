@@ -13,10 +13,10 @@ from pathlib import Path
 
 from .file_options import add_class_options, add_label_options
 
-# %% ../../nbs/13_commands/03_model_options.ipynb #10fda1c2
+# %% ../../nbs/13_commands/03_model_options.ipynb #e0d8a440
 def add_device_options(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("hardware").add_argument
-    add("--device", metavar="D", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    add("--device", metavar="D", help="such as cpu, mps or cuda:1 (default: a GPU if there is one)")
     add("--bfloat16", action=argparse.BooleanOptionalAction, help="(default: where the hardware has it)")
     add("--compile", action="store_true", help="compile an IP-Net first, which pays on a GPU")
 

@@ -44,7 +44,7 @@ def evaluating(network: nn.Module) -> Iterator[None]:
         for module in training:
             module.training = True
 
-# %% ../../nbs/03_model/06_model.ipynb #1a1115fa
+# %% ../../nbs/03_model/06_model.ipynb #60f9a5bc
 MAX_DETECTIONS = 400
 
 
@@ -113,7 +113,8 @@ class HOIModel:
 
     def forward(self, batch: Batch) -> Batch:
         "The network's outputs for `batch`, in evaluation mode."
-        with evaluating(self.network), self.placement.autocast():
+        placement = self.placement if self.family.fixed_shapes else replace(self.placement, bfloat16=False)
+        with evaluating(self.network), placement.autocast():
             return as_float32((self.runtime or self.network)(batch))
 
     def infer(self, samples: Sequence[Sample]) -> Batch:

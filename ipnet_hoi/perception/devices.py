@@ -6,7 +6,9 @@
 __all__ = ['PLAIN_CPU', 'pick_device', 'has_bfloat16', 'Placement', 'bucket', 'as_pixels', 'Normalise', 'fetching',
            'load_pretrained']
 
-# %% ../../nbs/02_perception/01_devices.ipynb #d9a081f7
+# %% ../../nbs/02_perception/01_devices.ipynb #76d360ba
+import shutil
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,21 +18,60 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from ..core.files import InputError, some
+from ..core.files import InputError, reason, some, warn
 from .hub import CONFIG, WEIGHTS, hub_folder
+from .processes import world_size
 
-# %% ../../nbs/02_perception/01_devices.ipynb #86800f5e
-def pick_device(name: str | torch.device | None = None) -> torch.device:
-    "The device called `name`; by default a CUDA GPU if there is one, and otherwise the CPU."
+# %% ../../nbs/02_perception/01_devices.ipynb #92399ffc
+def _fault(name: str | torch.device) -> str | None:
+    "Why the device `name` cannot compute, if it cannot."
     try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.zeros(1, device=device).cpu()
+        ones = torch.ones(1, 1, 2, 2, device=name)
+        F.conv2d(ones @ ones, ones).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"cannot use the device {name!r}: {str(error).splitlines()[0]}") from None
-    return device
+        return reason(error).splitlines()[0]
+    return None
+
+# %% ../../nbs/02_perception/01_devices.ipynb #809744b6
+def _nvidia_gpu() -> tuple[bool, str | None]:
+    "Whether the machine has a GPU for CUDA, and why PyTorch cannot use it."
+    with warnings.catch_warnings(record=True, action="always") as complaints:
+        if torch.cuda.is_available():
+            return True, _fault("cuda")
+    if complaints:
+        return True, str(complaints[0].message).splitlines()[0]
+    if not torch.backends.cuda.is_built() and shutil.which("nvidia-smi"):
+        return True, "it was built without CUDA"
+    return False, None
+
+# %% ../../nbs/02_perception/01_devices.ipynb #4587f232
+def _best_device() -> str:
+    if world_size() > 1:
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if torch.backends.mps.is_available():
+        name, fault = "mps", _fault("mps")
+    else:
+        is_there, fault = _nvidia_gpu()
+        name = "cuda" if is_there else "cpu"
+    if fault is None:
+        return name
+    warn(
+        f"PyTorch {torch.__version__} cannot use this machine's GPU ({fault}), so the CPU is used. "
+        "Install a PyTorch that suits the GPU, or choose the device cpu"
+    )
+    return "cpu"
+
+# %% ../../nbs/02_perception/01_devices.ipynb #28155b29
+def pick_device(name: str | torch.device | None = None) -> torch.device:
+    "The device called `name`; by default a CUDA GPU or Apple's if one works, and otherwise the CPU."
+    name = name or _best_device()
+    if fault := _fault(name):
+        raise InputError(f"cannot use the device {name!r}: {fault}")
+    return torch.device(name)
 
 # %% ../../nbs/02_perception/01_devices.ipynb #5c3fd803
 def has_bfloat16(device: torch.device) -> bool:

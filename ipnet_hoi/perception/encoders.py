@@ -178,10 +178,10 @@ class ImageEncoder:
 def load_encoder(name: str, placement: Placement, side: int) -> ImageEncoder:
     return ImageEncoder(name, placement, side)
 
-# %% ../../nbs/02_perception/07_encoders.ipynb #60623aaa
+# %% ../../nbs/02_perception/07_encoders.ipynb #025e6e7a
 def roi_features(features: Tensor, boxes: Floats, size: tuple[int, int]) -> Floats:
     "A row for each of `boxes` in an image of `size`, from its map of `features`."
     from torchvision.ops import roi_align
 
-    cells = torch.tensor(boxes * np.tile(np.divide(features.shape[:0:-1], size), 2), device=features.device)
-    return roi_align(features[None], [cells.float()], output_size=1, aligned=True).flatten(1).cpu().numpy()
+    cells = torch.tensor(boxes * np.tile(np.divide(features.shape[:0:-1], size), 2), dtype=torch.float32)
+    return roi_align(features[None], [cells.to(features.device)], output_size=1, aligned=True).flatten(1).cpu().numpy()

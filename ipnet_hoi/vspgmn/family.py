@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['VSPGMN_FAMILY', 'VSPGMNConfig']
 
-# %% ../../nbs/05_vspgmn/10_family.ipynb #0c425022
+# %% ../../nbs/05_vspgmn/10_family.ipynb #e9c28f9b
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,14 +21,14 @@ from ..model.perturbation import BoxNoise
 from ..model.registry import Family, register_family
 from ..model.transfer import transfer
 from ..perception.encoders import encoder_width, fetch_text_encoder, fetch_timm, word_vectors
-from ..perception.speedups import lower_weights, rewritten
+from ..perception.speedups import rewritten
 from .attention import EdgeLinear
 from .fusion import VSPGMN
 from .network import GraphConfig, GraphNetwork
 from .pmn import PMN
 from .scores import GraphLoss, GraphPostprocessor
 from .transform import GraphTransform, RoIFeatures
-from .vsgats import Classifier, VSGATs
+from .vsgats import VSGATs
 
 # %% ../../nbs/05_vspgmn/10_family.ipynb #edad2019
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def _with_objects(model: HOIModel, names: Sequence[str]) -> HOIModel:
     wider.counts = model.counts[:, [*range(known), *nearest, -1]]
     return wider
 
-# %% ../../nbs/05_vspgmn/10_family.ipynb #ba8301f7
+# %% ../../nbs/05_vspgmn/10_family.ipynb #bcea8587
 def _store_by_columns(network: nn.Module) -> None:
     for layer in network.modules():
         if isinstance(layer, EdgeLinear):
@@ -113,11 +113,7 @@ def _store_by_columns(network: nn.Module) -> None:
 
 def _speed_up(model: HOIModel) -> nn.Module:
     probes = [(model.inputs([replace(sample, image=None)]),) for sample in probe_samples(model.vocabulary)]
-    network = rewritten(model.network, _store_by_columns, probes)
-    for layer in network.modules():
-        if model.placement.bfloat16 and isinstance(layer, nn.Linear) and not isinstance(layer, Classifier):
-            lower_weights(layer)
-    return network
+    return rewritten(model.network, _store_by_columns, probes)
 
 # %% ../../nbs/05_vspgmn/10_family.ipynb #f64a88ee
 def _fetch(config: GraphConfig, text: bool) -> list[Path]:
