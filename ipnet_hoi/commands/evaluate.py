@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['evaluate_command']
 
-# %% ../../nbs/13_commands/04_evaluate.ipynb #7412e58f
+# %% ../../nbs/13_commands/04_evaluate.ipynb #faf27dd5
 import argparse
 import gc
 import json
@@ -14,6 +14,7 @@ from pathlib import Path
 from .console import check_outputs, labels_from, say
 from ..core.files import InputError
 from ..data.formats import read_labels, read_predictions
+from ..evaluation.confusion import confusion_table, confusions
 from ..evaluation.errors import ErrorCost, error_costs, error_table
 from ..evaluation.intervals import Intervals, intervals
 from ..evaluation.report import Report, ap_by_verb, class_table, evaluate, format_table, percent, report_json
@@ -40,9 +41,10 @@ def _save_plots(report: Report, folder: Path, overwrite: bool) -> None:
     for path, plot in plots.items():
         save_plot(plot(report), path)
 
-# %% ../../nbs/13_commands/04_evaluate.ipynb #8b459a42
+# %% ../../nbs/13_commands/04_evaluate.ipynb #2ee9efaf
 def _as_json(report: Report, spread: Intervals | None, costs: dict[str, ErrorCost] | None, by_verb: bool) -> str:
     content = report_json(report)
+    content["confusions"] = [pair._asdict() for pair in confusions(report)]
     if spread:
         content["intervals"] = spread
     if costs:
@@ -56,7 +58,11 @@ def _verb_table(report: Report) -> str:
     rows = [[verb, len(ap), percent(float(ap.mean()))] for verb, ap in ap_by_verb(report).items()]
     return format_table([["verb", "classes", "AP"], *rows])
 
-# %% ../../nbs/13_commands/04_evaluate.ipynb #211d893c
+# %% ../../nbs/13_commands/04_evaluate.ipynb #250c38cc
+_CONFUSIONS = 5
+_CONFUSIONS_WITH_ERRORS = 20
+
+
 def evaluate_command(options: argparse.Namespace) -> int:
     gc.disable()
     try:
@@ -75,5 +81,7 @@ def evaluate_command(options: argparse.Namespace) -> int:
         tables.append(_verb_table(report))
     if costs:
         tables.append(error_table(costs))
+    if pairs := confusions(report):
+        tables.append(confusion_table(pairs, _CONFUSIONS_WITH_ERRORS if costs else _CONFUSIONS))
     say("\n\n".join([*tables, report.summary(spread)]))
     return 0

@@ -30,7 +30,7 @@ def add_label_options(parser: ArgumentParser) -> None:
     add("--split", choices=["train", "val", "trainval", "test"], help="of a dataset's folder or of anno_bbox.mat")
     add("--sizes", type=Path, metavar="FILE", help="JSON of {image: [width, height]}, for labels without sizes")
 
-# %% ../../nbs/13_commands/02_file_options.ipynb #7620348c
+# %% ../../nbs/13_commands/02_file_options.ipynb #910d37ba
 def evaluate_options(parser: ArgumentParser) -> None:
     "score predictions as the official tools do"
     add = parser.add_argument
@@ -43,7 +43,7 @@ def evaluate_options(parser: ArgumentParser) -> None:
     add("--json", action="store_true", help="print only JSON, with fractions")
     add("--per-class", action="store_true", help="a table of all classes")
     add("--by-verb", action="store_true", help="each verb's AP across its objects")
-    add("--errors", action="store_true", help="how much mAP each kind of error costs")
+    add("--errors", action="store_true", help="what each kind of error costs, and more confused verbs")
     add("--intervals", action="store_true", help="95%% bootstrap intervals over images")
     add("--plots", type=Path, metavar="DIR", help="draw precision-recall curves and AP by verb")
     add("--overwrite", action="store_true", help="replace earlier plots")

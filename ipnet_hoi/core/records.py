@@ -221,7 +221,7 @@ def link_table(table: TripletTable) -> Interactions:
     linked = link(table.vocabulary, detections, np.column_stack([humans, table.action_ids, objects]), table.scores)
     return replace(linked, unboxed_ids=np.where(table.has_object, -1, table.object_ids))
 
-# %% ../../nbs/01_core/05_records.ipynb #ec0c32f8
+# %% ../../nbs/01_core/05_records.ipynb #07a23950
 @dataclass(frozen=True, eq=False, repr=False)
 class Sample:
     "One labelled image."
@@ -236,6 +236,7 @@ class Sample:
     weights: Floats | None = None  # of the links, if they are soft
     detected: Detections | None = None  # what a detector found, once one has looked
     features: Mapping[str, NDArray[Any]] | None = None  # what a frozen network made of the whole image
+    fold: int = -1  # the part of a cross-validation in which it is held out; -1 for none
 
     @property
     def given(self) -> Detections:
@@ -294,7 +295,7 @@ def hardened(labels: Labels) -> Labels:
     samples = [replace(sample.with_links(sample.link_weights >= 0.5), weights=None) for sample in labels.samples]
     return replace(labels, samples=samples)
 
-# %% ../../nbs/01_core/05_records.ipynb #fb27d7ab
+# %% ../../nbs/01_core/05_records.ipynb #0e56d47e
 def relabel(labels: Labels, vocabulary: Vocabulary) -> Labels:
     "`labels` with the ids of `vocabulary`, which must have every class that their links use."
     if labels.vocabulary == vocabulary:
@@ -304,11 +305,14 @@ def relabel(labels: Labels, vocabulary: Vocabulary) -> Labels:
     for sample in labels.samples:
         humans, actions, objects = sample.links.T
         things = sample.detections.labels[objects[objects >= 0]]
-        unknown = [labels.vocabulary.actions[action].name for action in actions[ids[actions] < 0]]
+        only_tags = None if len(sample.detections) else sample.tags  # beside boxes, tags are HICO-DET's own
+        used = [*actions, *(action for action, _ in only_tags or ())]
+        unknown = [labels.vocabulary.actions[action].name for action in used if ids[action] < 0]
         unknown += things[vocabulary.object_ids(things) < 0].tolist()
         if unknown:
             raise InputError(f"{labels.source}: image {sample.name}: {unknown[0]!r} is not in {vocabulary}")
-        samples.append(replace(sample, links=np.column_stack([humans, ids[actions], objects]), tags=None))
+        tags = only_tags and tuple((int(ids[action]), vocabulary.person_id) for action, _ in only_tags)
+        samples.append(replace(sample, links=np.column_stack([humans, ids[actions], objects]), tags=tags))
     return replace(labels, vocabulary=vocabulary, samples=samples)
 
 # %% ../../nbs/01_core/05_records.ipynb #f2637ad4

@@ -7,7 +7,7 @@ __all__ = ['READERS', 'FOLDER_READERS', 'BOXES_ONLY', 'WRITERS', 'per_image_file
            'image_folders', 'with_nearby_photographs', 'read_unchecked', 'read_labels', 'write_labels', 'holds_labels',
            'read_predictions']
 
-# %% ../../nbs/07_data/20_formats.ipynb #a13d3586
+# %% ../../nbs/07_data/20_formats.ipynb #fbdb822c
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,12 +15,13 @@ from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
-from ..core.files import InputError, parse_json, read_bytes, some, warn
+from ..core.files import InputError, parse_json, read_bytes, some
 from ..core.images import find_images, list_images
 from ..core.records import Labels, hardened, relabel
 from ..core.vocabulary import Vocabulary
 from .coco import read_coco, read_coco_results, write_coco
-from .faults import Reading, listed_sizes
+from .example_folders import example_files, read_examples
+from .faults import Reading, listed_sizes, warn
 from .hico_mat import read_anno, read_anno_bbox, with_tags, write_anno_bbox
 from .label_studio import read_label_studio
 from .layouts import START_BYTES, format_of, layout_by_start, read_content
@@ -31,11 +32,12 @@ from .predictions import Line, Predictions, gather_lines, read_lines
 from .runs import LINES, unfinished
 from .simple import read_simple, write_simple
 from .submissions import read_hico_mat, read_ppdm_predictions, read_vcoco_pickle
+from .tables import read_table
 from .vcoco import read_vcoco, write_vcoco
 from .voc import read_voc
 from .yolo import NOT_BOXES, read_yolo
 
-# %% ../../nbs/07_data/20_formats.ipynb #677ddaa4
+# %% ../../nbs/07_data/20_formats.ipynb #126d65a6
 READERS: dict[str, Callable[[Reading, bytes], Labels]] = {
     "simple": read_simple,
     "vcoco": read_vcoco,
@@ -49,6 +51,7 @@ READERS: dict[str, Callable[[Reading, bytes], Labels]] = {
     "empty-list": read_coco_results,
     "label-studio": read_label_studio,
     "odgt": read_odgt,
+    "csv": read_table,
 }
 FOLDER_READERS: dict[str, Callable[[Reading, Mapping[str, Path]], Labels]] = {"voc": read_voc, "yolo": read_yolo}
 BOXES_ONLY = {"coco", "coco-results", "empty-list", "yolo"}
@@ -107,20 +110,26 @@ def per_image_files(folder: Path) -> tuple[str, dict[str, Path]] | None:
             return layout, own
     return None
 
-# %% ../../nbs/07_data/20_formats.ipynb #19c93984
+# %% ../../nbs/07_data/20_formats.ipynb #eaa8dbe8
+_NO_LABELS = (
+    "It has no label file. To learn from examples, name the folder that holds a folder of photographs for each action"
+)
+
+
 def find_labels(folder: Path, split: str) -> Path:
-    "The label file of `split` in a dataset's `folder`, or `folder` itself if it has a file for each photograph."
+    "The label file of `split` in a dataset's `folder`, or `folder` itself if it has no single one."
     if usual := next(_below(folder, _USUAL_NAMES[split].split()), None):
         return usual
     if others := [name for name, files in _USUAL_NAMES.items() if any(_below(folder, files.split()))]:
         advice = f"It has the labels of {', '.join(others)}, which --split chooses"
     else:
-        own = list(filter(_has_interactions, sorted([*folder.glob("*.json"), *folder.glob("*.odgt")])))
+        files = sorted(path for pattern in ["*.json", "*.odgt", "*.csv"] for path in folder.glob(pattern))
+        own = list(filter(_has_interactions, files))
         if len(own) == 1:
             return own[0]
-        if not own and per_image_files(folder):
+        if not own and (per_image_files(folder) or example_files(folder)):
             return folder
-        advice = f"Name one of its label files: {some(path.name for path in own)}" if own else "It has no label file"
+        advice = f"Name one of its label files: {some(path.name for path in own)}" if own else _NO_LABELS
     raise InputError(
         f"{folder}: has no labels of the {split} split. {advice}.\n"
         f"  V-COCO's are data/vcoco/vcoco_{split}.json in https://github.com/s-gupta/v-coco\n"
@@ -149,7 +158,7 @@ def with_photographs(labels: Labels, folders: Sequence[Path]) -> Labels:
         )
     return labels
 
-# %% ../../nbs/07_data/20_formats.ipynb #2e41ea3b
+# %% ../../nbs/07_data/20_formats.ipynb #8b51d154
 def image_folders(path: Path) -> list[Path]:
     "Where the photographs of the label file `path` usually are, the likeliest first."
     here = path.absolute() if path.is_dir() else path.absolute().parent
@@ -160,6 +169,8 @@ def image_folders(path: Path) -> list[Path]:
 
 def with_nearby_photographs(labels: Labels) -> Labels:
     "`labels` with the photographs of the first usual folder that has any of them."
+    if all(sample.image is not None for sample in labels.samples):
+        return labels
     others = []
     for folder in image_folders(Path(labels.source)):
         if any(sample.image is not None for sample in find_images(labels, folder).samples):
@@ -184,11 +195,13 @@ def _layout_and_content(path: Path) -> tuple[str, bytes]:
     content = read_content(path)
     return format_of(path, content), content
 
-# %% ../../nbs/07_data/20_formats.ipynb #782f874e
+# %% ../../nbs/07_data/20_formats.ipynb #4a32e618
 def _read_any(reading: Reading) -> tuple[Labels, str]:
     if reading.path.is_dir() and (per_image := per_image_files(reading.path)):
         layout, files = per_image
         return FOLDER_READERS[layout](reading, files), layout
+    if reading.path.is_dir():
+        return read_examples(reading, example_files(reading.path)), "examples"
     layout, content = _layout_and_content(reading.path)
     if layout in FOLDER_READERS:
         return FOLDER_READERS[layout](reading, {reading.path.name: reading.path}), layout
@@ -223,9 +236,9 @@ def read_unchecked(reading: Reading) -> tuple[Labels, str]:
         labels = relabel(labels, reading.vocabulary)
     return labels, layout
 
-# %% ../../nbs/07_data/20_formats.ipynb #575eabae
+# %% ../../nbs/07_data/20_formats.ipynb #aa146604
 def read_labels(
-    path: str | Path,  # a label file in any layout, or a dataset's folder
+    path: str | Path,  # a label file in any layout, a dataset's folder, or a folder of examples
     vocabulary: str | Path | Vocabulary | None = None,  # or a list of classes, for files that have only numbers
     *,
     instances: str | Path | None = None,  # V-COCO's COCO file, if it is not in its usual place

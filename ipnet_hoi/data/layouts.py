@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['START_BYTES', 'read_content', 'layout_by_start', 'format_of']
 
-# %% ../../nbs/07_data/18_layouts.ipynb #8f35e22f
+# %% ../../nbs/07_data/18_layouts.ipynb #0243087b
 import codecs
 import gzip
 import re
@@ -17,6 +17,7 @@ import msgspec
 from ..core.files import MAX_FILE_BYTES, InputError, parse_json, read_bytes, some
 from .mat_files import mat_variables
 from .predictions import GZIP_START, reading_errors
+from .tables import is_table
 
 # %% ../../nbs/07_data/18_layouts.ipynb #ec8785e2
 _CHUNK_BYTES = 1 << 24
@@ -35,10 +36,10 @@ def read_content(path: Path, most: int | None = None) -> bytes:
             chunks.append(file.read(_CHUNK_BYTES))
     return b"".join(chunks)
 
-# %% ../../nbs/07_data/18_layouts.ipynb #204fc45c
+# %% ../../nbs/07_data/18_layouts.ipynb #72c2a962
 _WHAT_IS_READ = (
-    "Labels are read from the simple format, V-COCO, HICO-DET, PPDM, COCO, Label Studio, ODGT, Pascal VOC and YOLO; "
-    "predictions from JSON lines, a V-COCO pickle, HICO-DET's .mat and PPDM. The manual's page on formats has each"
+    "Labels are read from the simple format, V-COCO, HICO-DET, PPDM, COCO, Label Studio, ODGT, Pascal VOC, CSV and "
+    "YOLO; predictions from JSON lines, a V-COCO pickle, HICO-DET's .mat and PPDM. The manual has each"
 )
 
 
@@ -88,7 +89,7 @@ def _describe_keys(keys: Collection[str]) -> str:
             return what
     return f"JSON in an unknown layout; its keys are {some(keys, 8) or 'none'}"
 
-# %% ../../nbs/07_data/18_layouts.ipynb #06c9b5bb
+# %% ../../nbs/07_data/18_layouts.ipynb #0316694e
 def _describe_text(path: Path, start: bytes) -> str:
     "What a file that has no signature and is not JSON seems to be."
     first_line = start.lstrip().splitlines()[0]
@@ -100,7 +101,7 @@ def _describe_text(path: Path, start: bytes) -> str:
         return "YAML. If it lists a detector's classes, it goes with --vocabulary"
     quoted = repr(first_line[:60].decode(errors="replace"))
     if len(re.split(rb"[,;\t]", first_line)) > 2:
-        return f"a table, such as CSV, that starts with {quoted}"
+        return f"a table that starts with {quoted}, where its first row should name a column image or file"
     return f"plain text that starts with {quoted}. If it lists classes, it goes with --vocabulary"
 
 # %% ../../nbs/07_data/18_layouts.ipynb #680270a5
@@ -171,7 +172,7 @@ def _mat_layout(path: Path, content: bytes) -> str:
             return layout
     raise _not_read(path, f"a MATLAB file with the variables {some(sorted(names)) or 'none'}, and not HICO-DET's")
 
-# %% ../../nbs/07_data/18_layouts.ipynb #790f2395
+# %% ../../nbs/07_data/18_layouts.ipynb #2f266054
 def format_of(path: Path, content: bytes) -> str:
     "The name of the layout of `content`, which is that of `path`."
     start = content[:START_BYTES]
@@ -186,4 +187,6 @@ def format_of(path: Path, content: bytes) -> str:
         return _mat_layout(path, content)
     if start.lstrip()[:1] in b"[{":
         return _json_layout(path, content)
+    if is_table(start):
+        return "csv"
     raise _not_read(path, _describe_text(path, start))

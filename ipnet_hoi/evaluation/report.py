@@ -129,13 +129,14 @@ def _only(predictions: Predictions, labels: Labels) -> Predictions:
     agents = None if predictions.agents is None else _only(predictions.agents, labels)
     return replace(predictions, images=list(rows), image_ids=image_ids, agents=agents)[image_ids >= 0]
 
-# %% ../../nbs/08_evaluation/06_report.ipynb #07f853c8
+# %% ../../nbs/08_evaluation/06_report.ipynb #4335c2bd
 def evaluate(
     labels: Labels,
     predictions: Predictions | Mapping[str, Triplets],  # or each image's triplets under its name
     pairs_only: bool = False,  # leave out whatever has no object box
     images: str | Path | None = None,  # score only the images in this folder
     training: Labels | None = None,  # to tell the rare classes by
+    people_only: bool = False,  # score only what people do, by person mAP
 ) -> Report:
     "Score `predictions` against `labels`."
     if not isinstance(predictions, Predictions):
@@ -143,8 +144,8 @@ def evaluate(
     labels = hardened(labels)
     if not any(len(sample.links) for sample in labels.samples):
         raise InputError(f"{labels.source}: has no labelled interaction to score against")
-    by_person = has_only_actions(labels) and not pairs_only
-    by_triplet = not (by_person and unknown_classes(predictions.found, labels.vocabulary))
+    by_person = people_only or (has_only_actions(labels) and not pairs_only)
+    by_triplet = not (people_only or (by_person and unknown_classes(predictions.found, labels.vocabulary)))
     if by_triplet:
         predictions = align(predictions, labels)
     else:
@@ -156,7 +157,7 @@ def evaluate(
     truth = flatten(labels)
 
     results = {}
-    if labels.vocabulary.has_roles:
+    if by_triplet and labels.vocabulary.has_roles:
         results = score_roles(labels, truth, predictions, pairs_only or labels.pairs_only)
     elif by_triplet:
         training = None if training is None else relabel(training, labels.vocabulary)
