@@ -72,7 +72,7 @@ def smoothed(sentences: Tensor, bank: Tensor) -> Tensor:
     mixture = weights[:, :-1] @ bank + weights[:, -1:] * sentences
     return torch.lerp(sentences, mixture, _SMOOTHING)
 
-# %% ../../nbs/06_open/04_competition.ipynb #7fd2574e
+# %% ../../nbs/06_open/04_competition.ipynb #b5ea1449
 VECTOR_WIDTH = 768
 SENTENCE_LENGTH = 20.0  # of the stored vectors, so that the graph's learning rate suits them too
 _SCALE = 72.0
@@ -104,12 +104,16 @@ class Competition(nn.Module):
         "The logit of each phrase by itself."
         return self.logits(people, self.sentences / SENTENCE_LENGTH) + self.priors
 
-    def forward(self, people: Tensor) -> Tensor:
-        "(..., VECTOR_WIDTH) to (..., phrases)."
+    def odds(self, people: Tensor, likeness: Tensor, rival_bands: Tensor) -> Tensor:
+        "The log-odds of any phrases, from their logits and their `rival_weights`."
         others = self.logits(people, self.bank)
         highest = others.amax(dim=-1, keepdim=True)
         likelihoods = (others - highest).exp()
-        odds = self.likeness(people) - highest
-        for band, rivals in zip(BANDS, self.rivals, strict=True):
+        odds = likeness - highest
+        for band, rivals in zip(BANDS, rival_bands, strict=True):
             odds = odds - band.share * (likelihoods @ rivals.T).clamp(min=1e-30).log()
         return odds
+
+    def forward(self, people: Tensor) -> Tensor:
+        "(..., VECTOR_WIDTH) to (..., phrases)."
+        return self.odds(people, self.likeness(people), self.rivals)

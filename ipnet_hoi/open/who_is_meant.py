@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['seen_rows', 'seen_vectors', 'appearance', 'choose_people', 'label_people']
 
-# %% ../../nbs/06_open/32_who_is_meant.ipynb #f55a9331
+# %% ../../nbs/06_open/32_who_is_meant.ipynb #41716b09
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
@@ -21,10 +21,11 @@ from ..core.records import Detections, Labels, Sample, known_size
 from ..data.example_folders import is_unboxed
 from ..model import HOIModel
 from ..model.perturbation import match_boxes
+from ..model.transfer import recast
 from .class_meanings import Wording, cached_encoder, name_wording, phrase_logits
 from .crops import prominence
 from .features import with_people
-from .network import OpenNetwork
+from .network import OpenConfig, OpenNetwork
 from ..perception.cache import FeatureCache
 from ..perception.devices import Placement
 
@@ -93,10 +94,11 @@ def _with_everyone_seen(model: HOIModel, sample: Sample, placement: Placement, c
         return sample
     return with_people(replace(sample, detected=None, features=None), cache, placement, model.config.image_text)
 
-# %% ../../nbs/06_open/32_who_is_meant.ipynb #639e86da
+# %% ../../nbs/06_open/32_who_is_meant.ipynb #b3ae131b
 @torch.no_grad()
-def label_people(model: HOIModel, labels: Labels, placement: Placement, cache: FeatureCache) -> Labels:
-    "`labels`, whose photographs `model` has looked at, with a person for each label."
+def label_people(start: HOIModel, labels: Labels, placement: Placement, cache: FeatureCache) -> Labels:
+    "`labels`, whose photographs `start` has looked at, with a person for each label."
+    model = recast(start, OpenConfig)
     samples = [_with_everyone_seen(model, sample, placement, cache) for sample in labels.samples]
     if empty := [sample.name for sample in samples if sample.tags and not len(seen_rows(sample))]:
         warn(f"{labels.source}: nobody was found in {len(empty):,} photographs, which are left out: {some(empty)}")

@@ -26,13 +26,14 @@ from ..core.files import InputError, read_bytes, replacing
 # %% ../../nbs/02_perception/04_cache.ipynb #bc8c5104
 type Arrays = dict[str, NDArray[Any]]
 
-# %% ../../nbs/02_perception/04_cache.ipynb #b0c1a2cb
-def content_key(image: Path | Image.Image, *settings: object) -> str:
+# %% ../../nbs/02_perception/04_cache.ipynb #61fb720e
+def content_key(image: Path | Image.Image | None, *settings: object) -> str:
     "A name for what `settings` make of `image`."
     digest = hashlib.sha256(repr(settings).encode())
-    digest.update(
-        read_bytes(image) if isinstance(image, Path) else f"{image.mode}{image.size}".encode() + image.tobytes()
-    )
+    if isinstance(image, Path):
+        digest.update(read_bytes(image))
+    elif image is not None:
+        digest.update(f"{image.mode}{image.size}".encode() + image.tobytes())
     return digest.hexdigest()[:32]
 
 # %% ../../nbs/02_perception/04_cache.ipynb #1d950404
@@ -72,15 +73,17 @@ class CacheEntry(Mapping[str, NDArray[Any]]):
     def __len__(self) -> int:
         return len(self.names)
 
-# %% ../../nbs/02_perception/04_cache.ipynb #f484914d
+# %% ../../nbs/02_perception/04_cache.ipynb #e05ff518
 @dataclass(frozen=True)
 class FeatureCache:
     "Arrays that were computed from images. Without a folder, nothing is kept."
 
     folder: Path | None = None
 
-    def get(self, image: Path | Image.Image, settings: tuple[object, ...], compute: Callable[[], Arrays]) -> Arrays:
-        "The result of `compute`, which must depend only on `image` and `settings`."
+    def get(
+        self, image: Path | Image.Image | None, settings: tuple[object, ...], compute: Callable[[], Arrays]
+    ) -> Arrays:
+        "The result of `compute`, which must depend only on `settings`, and on `image` if there is one."
         if self.folder is None:
             return compute()
         return _kept(self.folder / _entry_name(image, settings), compute)
@@ -94,8 +97,8 @@ class FeatureCache:
         path = self.folder.absolute() / _entry_name(image, settings)
         return CacheEntry(path, tuple(_kept(path, compute)))
 
-# %% ../../nbs/02_perception/04_cache.ipynb #480d79a7
-def _entry_name(image: Path | Image.Image, settings: tuple[object, ...]) -> str:
+# %% ../../nbs/02_perception/04_cache.ipynb #8e1bf382
+def _entry_name(image: Path | Image.Image | None, settings: tuple[object, ...]) -> str:
     return f"{content_key(image, *settings)}.safetensors"
 
 
