@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['TINY_IPNET', 'TINY_GRAPH', 'example_batch', 'example_graph', 'toy_detector', 'imagined_people', 'imagined_examples']
 
-# %% ../nbs/16_examples.ipynb #a2ff29f6
+# %% ../nbs/16_examples.ipynb #b566e1b7
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -65,28 +66,28 @@ def toy_detector(folder: Path) -> tuple[Any, Any]:
         processor.save_pretrained(folder)
     return model.eval(), processor
 
-# %% ../nbs/16_examples.ipynb #ddb822c1
+# %% ../nbs/16_examples.ipynb #f433fcdb
 def imagined_people(model: HOIModel, text: str, count: int, seed: int = 0) -> torch.Tensor:
     "The vectors of `count` people who look like the built-in phrase `text`."
     network: Any = model.network
     row = [phrase.text for phrase in model.config.bank].index(text)
     direction = F.normalize(network.bank_vectors[row] - network.bank_vectors.mean(dim=0), dim=0)
     noise = torch.randn(count, len(direction), generator=torch.Generator().manual_seed(seed + 1000 * row))
-    return network.competition.mean_person + 0.15 * direction + 0.1 * F.normalize(noise)
+    return network.competition.mean_person + 0.2 * direction + 0.1 * F.normalize(noise)
 
-# %% ../nbs/16_examples.ipynb #4fafb908
+# %% ../nbs/16_examples.ipynb #95e95f2c
 def imagined_examples(model: HOIModel, texts: Mapping[str, str], count: int, seed: int = 0) -> Labels:
     "Folders with the names in `texts`, after the first pass. Each photograph has a bystander, and then the doer."
     vocabulary = Vocabulary(("person",), tuple(Action(name, takes_object=False) for name in texts if name != "none"))
     boxes = Detections.of([[10, 100, 70, 260], [200, 20, 330, 280]], ["person"] * 2, [0.99, 0.99])
     blank = Image.new("RGB", (400, 300), "grey")
     links = np.zeros((0, 3), dtype=np.int64)
-    samples = []
+    samples: list[Sample] = []
     for name, text in texts.items():
         tags = tuple((action, 0) for action in vocabulary.action_ids([name]).tolist() if action >= 0)
         for number, doer in enumerate(imagined_people(model, text, count, seed)):
             (bystander,) = imagined_people(model, "waiting in line", 1, seed + len(samples))
             features = unseen(2) | {"vectors": torch.stack([bystander, doer]).numpy(), "detail": np.full(2, 160.0)}
-            seen = {"image": blank, "detected": boxes, "features": features}
-            samples.append(Sample(f"{name}/{number}.jpg", blank.size, boxes[:0], links, tags=tags, **seen))  # type: ignore[arg-type]
+            sample = Sample(f"{name}/{number}.jpg", blank.size, boxes[:0], links, tags=tags, image=blank)
+            samples.append(replace(sample, detected=boxes, features=features))
     return Labels(vocabulary, samples, "examples")

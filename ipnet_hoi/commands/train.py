@@ -5,21 +5,22 @@
 # %% auto #0
 __all__ = ['train_command']
 
-# %% ../../nbs/13_commands/12_train.ipynb #8ffab5eb
+# %% ../../nbs/13_commands/12_train.ipynb #6bda7a0f
 import argparse
 from pathlib import Path
 from typing import Any
 
 from .console import labels_from, say
-from ..core.files import some
+from ..core.files import InputError, some
 from ..core.records import Labels, join_labels
+from ..data.example_folders import is_unboxed
 from ..data.formats import with_nearby_photographs
-from ..data.splitting import split_labels
-from ..evaluation.report import evaluate, percent
+from ..evaluation.report import Report, evaluate, percent
 from ..perception.detectors import unknown_objects
 from ..perception.processes import gather, is_main_process
+from ..training.best import best_epoch
 from ..training.checkpoint import check_folder_is_free
-from ..training.dataloaders import Hardware, check_learnable
+from ..training.dataloaders import Hardware, check_learnable, hold_out, holdout_of
 from ..training.detector import train_detector
 from ..training.plan import Plan, make_plan
 from ..training.preparing import usable
@@ -30,11 +31,13 @@ def _tell(text: str) -> None:
     if is_main_process():
         say(text)
 
-# %% ../../nbs/13_commands/12_train.ipynb #5a9df987
-def _training_labels(path: Path, options: argparse.Namespace, split: str, plan: Plan) -> Labels:
+# %% ../../nbs/13_commands/12_train.ipynb #2c8f2847
+def _read(path: Path, options: argparse.Namespace, split: str) -> Labels:
     labels = labels_from(path, options, split, images=options.images)
-    if not options.images:
-        labels = with_nearby_photographs(labels)
+    return labels if options.images else with_nearby_photographs(labels)
+
+
+def _usable(labels: Labels, plan: Plan) -> Labels:
     kept = usable(labels, plan.needs_photographs)
     present = sum(sample.image is not None for sample in labels.samples)
     message = f"{labels.source}: found the photographs of {present:,} of {len(labels):,} images"
@@ -44,16 +47,23 @@ def _training_labels(path: Path, options: argparse.Namespace, split: str, plan: 
     _tell(message)
     return kept
 
-# %% ../../nbs/13_commands/12_train.ipynb #2de587eb
+# %% ../../nbs/13_commands/12_train.ipynb #9655b1dd
 def _detector(labels: Labels, plan: Plan, options: argparse.Namespace, hardware: Hardware) -> str | None:
     "The detector that the model will work with, if the options name or make one."
     name = plan.detector.name
     if not options.train_detector:
-        if unknown := unknown_objects(name, labels):
+        unknown = [] if plan.learns_only_actions else unknown_objects(name, labels)
+        if unknown and plan.family.refine is not None and "person" not in unknown:
+            _tell(
+                f"{name} cannot find {some(unknown)}, so the box head is taught (with many boxes, try --train-detector)"
+            )
+        elif unknown:
             _tell(
                 f"note: {name} cannot find {some(unknown)}. Stop and add --train-detector, or predict with --detections"
             )
         return options.detector
+    if any(map(is_unboxed, labels.samples)) and plan.learns_only_actions:
+        raise InputError(f"{labels.source}: has no boxes for --train-detector to learn from")
     folder = options.out / "detector"
     if not gather(is_resuming(options.out, options.resume))[0]:
         _tell("training the detector")
@@ -62,15 +72,26 @@ def _detector(labels: Labels, plan: Plan, options: argparse.Namespace, hardware:
         )
     return str(folder)
 
-# %% ../../nbs/13_commands/12_train.ipynb #19d24398
-def _tell_result(run: Run, is_held_out: bool) -> None:
-    if run.report is not None:
-        report = run.report
-        seen = "held-out images" if is_held_out else "training images, so this shows only how well it fits"
-        pairs = evaluate(report.labels, report.predictions, pairs_only=True).mean_ap
-        _tell(f"mAP {percent(report.mean_ap)}, pair mAP {percent(pairs)} on {len(report.labels):,} {seen}")
+# %% ../../nbs/13_commands/12_train.ipynb #0f3540c5
+def _scores(report: Report, plan: Plan) -> str:
+    if plan.learns_only_actions:
+        return f"person mAP {percent(report.mean_ap)}"
+    pairs = evaluate(report.labels, report.predictions, pairs_only=True).mean_ap
+    return f"mAP {percent(report.mean_ap)}, pair mAP {percent(pairs)}"
 
-# %% ../../nbs/13_commands/12_train.ipynb #158e0e5b
+
+def _tell_result(run: Run, plan: Plan, is_held_out: bool, folder: Path) -> None:
+    if run.report is None:
+        return
+    seen = "held-out images" if is_held_out else "training images, so this shows only how well it fits"
+    if run.review is not None and not is_held_out:
+        seen = "images, each held out in turn; the model then learned from all"
+    _tell(f"{_scores(run.report, plan)} on {len(run.report.labels):,} {seen}")
+    if run.review is not None and (best := best_epoch(run.history)):
+        _tell(f"kept the best weights, those after {best.epoch} of {len(run.history)} epochs\n\n{run.review}\n")
+        _tell(f"see {folder / 'mistakes.png'} and {folder / 'confusion.png'}")
+
+# %% ../../nbs/13_commands/12_train.ipynb #931ac662
 _PASSED_ON = (
     "resume",
     "device",
@@ -88,28 +109,29 @@ _PASSED_ON = (
 
 def train_command(options: argparse.Namespace) -> int:
     hardware = Hardware.of(options.device, options.bfloat16)
-    if is_resuming(options.out, options.resume):
-        plan = resumed_plan(
-            options.out, options.recipe, options.init, None if options.train_detector else options.detector
-        )
-    else:
+    resuming = is_resuming(options.out, options.resume)
+    if not resuming:
         check_folder_is_free(options.out)
-        plan = make_plan(options.recipe, options.init, options.detector)
+    parts = [_read(path, options, "trainval") for path in options.labels]
+    if resuming:
+        named_detector = None if options.train_detector else options.detector
+        plan = resumed_plan(options.out, options.recipe, options.init, named_detector, seed=options.seed)
+    else:
+        plan = make_plan(options.recipe, options.init, options.detector, join_labels(parts), seed=options.seed)
 
-    labels = join_labels([_training_labels(path, options, "trainval", plan) for path in options.labels])
-    check_learnable(labels)
-    validation = None
+    labels = join_labels([_usable(part, plan) for part in parts])
+    check_learnable(labels, plan)
+    validation: Labels | None
     if options.validation:
-        validation = _training_labels(
-            options.validation, argparse.Namespace(**vars(options) | {"split": "val"}), "val", plan
-        )
-    elif options.holdout is not None:
-        labels, validation = split_labels(labels, options.holdout, options.seed or 0)
+        validation_options = argparse.Namespace(**vars(options) | {"split": "val"})
+        validation = _usable(_read(options.validation, validation_options, "val"), plan)
+    else:
+        labels, validation = hold_out(labels, holdout_of(plan, options.holdout), plan)
     detector = _detector(labels, plan, options, hardware)
 
     _tell(f"training on {len(labels):,} images, on {hardware}")
     settings: dict[str, Any] = {name: getattr(options, name) for name in _PASSED_ON}
-    run = train(labels, options.out, options.recipe, validation=validation, detector=detector, **settings)
-    _tell_result(run, validation is not None)
+    run = train(labels, options.out, options.recipe, validation=validation, holdout=0, detector=detector, **settings)
+    _tell_result(run, plan, validation is not None, options.out)
     _tell(f"the model is in {options.out}")
     return 0

@@ -295,7 +295,7 @@ def hardened(labels: Labels) -> Labels:
     samples = [replace(sample.with_links(sample.link_weights >= 0.5), weights=None) for sample in labels.samples]
     return replace(labels, samples=samples)
 
-# %% ../../nbs/01_core/05_records.ipynb #0e56d47e
+# %% ../../nbs/01_core/05_records.ipynb #333176c3
 def relabel(labels: Labels, vocabulary: Vocabulary) -> Labels:
     "`labels` with the ids of `vocabulary`, which must have every class that their links use."
     if labels.vocabulary == vocabulary:
@@ -305,7 +305,8 @@ def relabel(labels: Labels, vocabulary: Vocabulary) -> Labels:
     for sample in labels.samples:
         humans, actions, objects = sample.links.T
         things = sample.detections.labels[objects[objects >= 0]]
-        only_tags = None if len(sample.detections) else sample.tags  # beside boxes, tags are HICO-DET's own
+        is_example = not len(sample.detections) and labels.vocabulary.name != "hico"  # whose tags have objects
+        only_tags = sample.tags if is_example else None
         used = [*actions, *(action for action, _ in only_tags or ())]
         unknown = [labels.vocabulary.actions[action].name for action in used if ids[action] < 0]
         unknown += things[vocabulary.object_ids(things) < 0].tolist()

@@ -7,7 +7,7 @@ __all__ = ['READERS', 'FOLDER_READERS', 'BOXES_ONLY', 'WRITERS', 'per_image_file
            'image_folders', 'with_nearby_photographs', 'read_unchecked', 'read_labels', 'write_labels', 'holds_labels',
            'read_predictions']
 
-# %% ../../nbs/07_data/20_formats.ipynb #fbdb822c
+# %% ../../nbs/07_data/20_formats.ipynb #a13d3586
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,13 +15,13 @@ from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
-from ..core.files import InputError, parse_json, read_bytes, some
+from ..core.files import InputError, parse_json, read_bytes, some, warn
 from ..core.images import find_images, list_images
 from ..core.records import Labels, hardened, relabel
 from ..core.vocabulary import Vocabulary
 from .coco import read_coco, read_coco_results, write_coco
 from .example_folders import example_files, read_examples
-from .faults import Reading, listed_sizes, warn
+from .faults import Reading, listed_sizes
 from .hico_mat import read_anno, read_anno_bbox, with_tags, write_anno_bbox
 from .label_studio import read_label_studio
 from .layouts import START_BYTES, format_of, layout_by_start, read_content

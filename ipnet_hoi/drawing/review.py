@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['plot_confusion', 'plot_mistakes', 'save_review_pictures']
 
-# %% ../../nbs/11_drawing/05_review.ipynb #4c9481c1
+# %% ../../nbs/11_drawing/05_review.ipynb #d089ad68
 import math
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -19,7 +20,7 @@ from .scores import save_plot, sized_figure
 from .triplets import draw_box, font_families, show_image
 from ..evaluation.review import Mistake, Review, worst_mistakes
 
-# %% ../../nbs/11_drawing/05_review.ipynb #0df81ff8
+# %% ../../nbs/11_drawing/05_review.ipynb #f11040b2
 _MOST_ACTIONS = 60
 _CELL_INCHES = 0.24
 _LONGEST_NAME = 32
@@ -40,7 +41,7 @@ def plot_confusion(review: Review, figure: Figure | None = None) -> Figure:
     for row, column in zip(*counts.nonzero(), strict=True):
         colour = "white" if shares[row, column] > 0.5 else "black"
         ax.text(column, row, counts[row, column], color=colour, size=8, ha="center", va="center", in_layout=False)
-    style = {"size": 8, "parse_math": False, "fontfamily": font_families()}
+    style: dict[str, Any] = {"size": 8, "parse_math": False, "fontfamily": font_families()}
     ax.set_xticks(range(len(names)), names, rotation=90, **style)
     ax.set_yticks(range(len(names)), names, **style)
     ax.set(xlabel="reported", ylabel="true")

@@ -53,9 +53,9 @@ def name_wording(model: HOIModel, action: Action, encode: TextEncoder) -> Wordin
     (sentence,) = smoothed(encode([phrases[0].sentence]), cast(OpenNetwork, model.network).bank_vectors)
     return Wording(replace(action, takes_object=read.takes_object, wording=read.wording), phrases, verb, sentence)
 
-# %% ../../nbs/06_open/31_class_meanings.ipynb #8460028e
+# %% ../../nbs/06_open/31_class_meanings.ipynb #6d946019
 _NAME_LOG_PRIOR = 5.0
-_LOWEST_VOTE = -12.0
+_LOWEST_VOTE = -20.0
 _LEAST_NAME_SHARE = 0.02  # of the mixture, for the name to count as fitting
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GatherTriplets', 'parameter_table', 'HOILearner', 'hoi_learner']
 
-# %% ../../nbs/10_training/09_learner.ipynb #8a8e3ac3
+# %% ../../nbs/10_training/09_learner.ipynb #4680c14e
 import copy
 from collections import defaultdict
 from dataclasses import replace
@@ -18,14 +18,18 @@ from fastcore.basics import PrettyString
 from fastcore.foundation import L
 from torch import nn
 
-from ..core.records import Interactions
-from ..evaluation.report import format_table
+from ..core.images import sample_image
+from ..core.records import Interactions, Sample
+from ..evaluation.report import evaluate, format_table
+from ..evaluation.review import Review, choose_threshold
 from ..model import HOIModel
 from ..model.saved import Card, model_card, save_model
+from ..perception.detectors import unknown_objects
 from ..perception.processes import is_main_process
 from ..predictor import Predictor
 from ..predictor.reporting import above
 from .batches import HOIDataLoader
+from .best import EndWithBest, NoteBest
 from .callbacks import Stages
 from .dataloaders import HOIDataLoaders
 from .loop import BaseLearner
@@ -59,7 +63,14 @@ def parameter_table(network: nn.Module) -> str:
     table = format_table([["part", "params", "trainable"], *rows])
     return f"{table}\n\nTotal params: {sum(totals):,}\nTotal trainable params: {sum(learning):,}"
 
-# %% ../../nbs/10_training/09_learner.ipynb #89a39d9e
+# %% ../../nbs/10_training/09_learner.ipynb #43c2cff2
+def _refined(model: HOIModel, sample: Sample, triplets: Interactions) -> Interactions:
+    "`triplets` with the boxes that `model` finds by itself. It needs the pixels for that, and not what was cached."
+    if model.family.refine is None or sample.image is None:
+        return triplets
+    return model.family.refine(model, replace(sample, image=sample_image(sample), features=None), triplets, 0)
+
+# %% ../../nbs/10_training/09_learner.ipynb #1ef0c094
 class HOILearner(BaseLearner):
     "Trains `hoi_model`, whose network is `model`."
 
@@ -67,6 +78,9 @@ class HOILearner(BaseLearner):
         self.hoi_model = hoi_model
         family = hoi_model.family
         stages = [] if family.set_stage is None else [Stages(partial(family.set_stage, hoi_model))]
+        learning = [name for name, weights in hoi_model.network.named_parameters() if weights.requires_grad]
+        keeps_best = dls.plan.recipe.schedule.keeps_best and dls.has_held_out
+        best = [NoteBest(learning), EndWithBest()] if keeps_best else []
         super().__init__(
             dls,
             hoi_model.network,
@@ -75,7 +89,7 @@ class HOILearner(BaseLearner):
             dls.plan,
             family.head,
             dls.data.hardware.dtype,
-            [*stages, *L(cbs)],
+            [*stages, *best, *L(cbs)],
             **options,
         )
 
@@ -96,6 +110,19 @@ class HOILearner(BaseLearner):
         labels = dl.dataset.labels
         triplets = gather_triplets(gatherer.triplets)
         return list(triplets.values()), [labels.interactions(labels.samples[row]) for row in triplets]
+
+    def review(self) -> Review:
+        "Give the model the threshold that is best on the validation images, and say what it gets wrong there."
+        model = self.hoi_model
+        labels = self.dls.valid.dataset.labels
+        with self.no_bar():
+            predicted, _ = self.get_preds()
+        if not self.plan.learns_only_actions and unknown_objects(model.detector.name, labels):
+            predicted = [_refined(model, *pair) for pair in zip(labels.samples, predicted, strict=True)]
+        by_name = {sample.name: own for sample, own in zip(labels.samples, predicted, strict=True)}
+        report = evaluate(labels, by_name, people_only=self.plan.learns_only_actions)
+        model.config = replace(model.config, threshold=choose_threshold(report, model.config.threshold))
+        return Review(report, model.config.threshold, model.counts.sum(axis=1))
 
     def show_results(self, ds_idx: int = 1, max_n: int = 4, shuffle: bool = True) -> None:
         "Draw a few images, with their labels on the left and the model's triplets on the right."
@@ -140,7 +167,7 @@ def _with_backbone(dls: HOIDataLoaders, name: str) -> HOIDataLoaders:
     same_batches.plan = plan
     return same_batches
 
-# %% ../../nbs/10_training/09_learner.ipynb #0a28ca44
+# %% ../../nbs/10_training/09_learner.ipynb #fd4c74c3
 def hoi_learner(
     dls: HOIDataLoaders,  # from `hoi_dataloaders`
     cbs: Any = None,  # further fastai callbacks
@@ -154,7 +181,8 @@ def hoi_learner(
     "A fastai `Learner` of the model that `dls` were made for, with mAP as its metric."
     if backbone is not None:
         dls = _with_backbone(dls, backbone)
-    model = first_model(dls.plan, dls.train.dataset.labels, pretrained).place(dls.data.hardware.placement)
+    model = first_model(dls.plan, dls.train.dataset.labels, pretrained, dls.data.cache)
+    model.place(dls.data.hardware.placement)
     if compile and model.family.fixed_shapes:
         model.network.compile(dynamic=False)
     return HOILearner(dls, model, cbs, progress=progress, **options)

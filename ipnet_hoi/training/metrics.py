@@ -35,13 +35,14 @@ def gather_triplets(own: dict[int, Interactions]) -> dict[int, Interactions]:
     "Every process's triplets, in the order of their samples."
     return dict(sorted(pair for part in gather(own) for pair in part.items()))
 
-# %% ../../nbs/10_training/07_metrics.ipynb #ff93c14c
+# %% ../../nbs/10_training/07_metrics.ipynb #21fced46
 class MeanAP(Metric):
     "Mean average precision, as a fraction. Its `report` has the rest of the latest result."
 
     name = "mAP"
 
-    def __init__(self) -> None:
+    def __init__(self, people_only: bool = False) -> None:
+        self.people_only = people_only
         self.report: Report | None = None
 
     def reset(self) -> None:
@@ -59,7 +60,8 @@ class MeanAP(Metric):
         if self.examples is not None:
             labels = self.examples.labels
             seen = replace(labels, samples=[labels.samples[row] for row in triplets])
-            self.report = evaluate(seen, {labels.samples[row].name: own for row, own in triplets.items()})
+            by_name = {labels.samples[row].name: own for row, own in triplets.items()}
+            self.report = evaluate(seen, by_name, people_only=self.people_only)
             mean_ap = self.report.mean_ap
         return gather(mean_ap)[0]  # a process that had no image has no labels to score against
 

@@ -42,12 +42,13 @@ def _file_digest(path: Path) -> bytes:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
 
-# %% ../../nbs/10_training/10_run_notes.ipynb #92670a69
+# %% ../../nbs/10_training/10_run_notes.ipynb #0416e43a
 def labels_digest(labels: Labels) -> str:
     parts = [msgspec.json.encode(vocabulary_file(labels.vocabulary))]
     for sample in labels.samples:
         parts.append(msgspec.json.encode([sample.name, list(sample.detections.labels)]))
         parts.append(sample.detections.boxes.tobytes() + sample.links.tobytes() + sample.link_weights.tobytes())
+        parts += [bytes([sample.fold])] if sample.fold >= 0 else []
     return _digest(parts)
 
 

@@ -5,36 +5,37 @@
 # %% auto #0
 __all__ = ['is_resuming', 'resumed_plan', 'Run', 'train']
 
-# %% ../../nbs/10_training/12_train.ipynb #609da699
+# %% ../../nbs/10_training/12_train.ipynb #3cb5002a
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from ..core.files import locked, parse_json
+from ..core.files import locked, parse_json, write_json
 from ..core.records import Labels
 from ..evaluation.report import Report
+from ..evaluation.review import Review, review_json
 from ..model import HOIModel
 from ..model.registry import family_of
-from ..model.saved import card_config
+from ..model.saved import card_config, load_exactly, model_from_card, read_tensors
 from ..perception.detector_files import detector_digest
 from ..perception.processes import is_main_process
 from .callbacks import ValidateSometimes
-from .checkpoint import Checkpoint, check_folder_is_free
-from .dataloaders import hoi_dataloaders
+from .checkpoint import Checkpoint, check_folder_is_free, take_tensors
+from .dataloaders import as_labels, hoi_dataloaders, holdout_of
 from .learner import hoi_learner
 from .metrics import Epoch
 from .notes import CHECKPOINT, check_same, read_run_notes, start_digest
-from .plan import Plan, starting_point
+from .plan import Plan, make_plan, starting_point
 from .recipes import Recipe, load_recipe
 
 # %% ../../nbs/10_training/12_train.ipynb #64de00d7
 def is_resuming(folder: Path | None, resume: bool) -> bool:
     return resume and folder is not None and (folder / CHECKPOINT).exists()
 
-# %% ../../nbs/10_training/12_train.ipynb #0b8fdc8c
+# %% ../../nbs/10_training/12_train.ipynb #fdd7fbaa
 def resumed_plan(
     folder: Path,
     recipe: str | Recipe | None = None,
@@ -58,9 +59,14 @@ def resumed_plan(
         check_same(
             "another detector", detector_digest(notes.card.detector.name), detector_digest(str(detector)), folder
         )
-    return Plan(load_recipe(Recipe(config, variation, notes.schedule), **changes), detector=notes.card.detector)
+    plan = Plan(load_recipe(Recipe(config, variation, notes.schedule), **changes), detector=notes.card.detector)
+    if plan.family.derive is None:
+        return plan
+    earlier = model_from_card(notes.card, folder / CHECKPOINT)
+    load_exactly(earlier.network, take_tensors(read_tensors(folder / CHECKPOINT)), folder / CHECKPOINT)
+    return replace(plan, earlier=earlier)
 
-# %% ../../nbs/10_training/12_train.ipynb #c5a6e163
+# %% ../../nbs/10_training/12_train.ipynb #d2f9d53b
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
     "What training made."
@@ -68,18 +74,27 @@ class Run:
     model: HOIModel
     history: list[Epoch]
     report: Report | None  # of the last validation
+    review: Review | None = None  # of the held-out images, if the recipe keeps its best epoch
 
     def __repr__(self) -> str:
         return f"Run({self.model.family.name}, {len(self.history)} epochs)"
 
-# %% ../../nbs/10_training/12_train.ipynb #d7cfbb3d
+# %% ../../nbs/10_training/12_train.ipynb #4134c63b
+def _save_review(review: Review, folder: Path) -> None:
+    from ipnet_hoi.drawing.review import save_review_pictures  # Matplotlib is imported only by those who draw
+
+    write_json(folder / "review.json", review_json(review), indent=1)
+    save_review_pictures(review, folder)
+
+# %% ../../nbs/10_training/12_train.ipynb #6d74bc18
 def train(
-    labels: Labels,
+    labels: Labels | str | Path,  # or a folder of examples, or a label file
     out: str | Path | None = None,  # the run's folder; None saves nothing
-    recipe: str | Recipe | None = None,  # by default "small", or the one for fine-tuning `init`
+    recipe: str | Recipe | None = None,  # by default the one for fine-tuning `init` on such labels
     *,
     validation: Labels | None = None,
-    init: str | Path | HOIModel | None = None,  # a model to fine-tune, or CenterNet's .pth file
+    holdout: float | None = None,  # in place of `validation`; by default 0.2 if the recipe keeps its best epoch
+    init: str | Path | HOIModel | None = None,  # a model or CenterNet's .pth file; without a recipe, vspgmn-open
     detector: str | Path | None = None,  # that the model will work with, if not the default or that of `init`
     resume: bool = False,  # continue from the checkpoint in `out`, if there is one
     device: str | None = None,
@@ -93,20 +108,25 @@ def train(
     folder = None if out is None else Path(out)
     with locked(folder) if folder is not None and is_main_process() else nullcontext():
         resuming = is_resuming(folder, resume)
-        what: dict[str, Any] = {"recipe": recipe, "init": init, "detector": detector, **changes}
+        labels = as_labels(labels, "trainval")
         if folder is not None and resuming:
-            plan = resumed_plan(folder, **what)
-            what = {"recipe": plan.recipe, "detector": plan.detector}
-        elif folder is not None:
-            check_folder_is_free(folder)
+            plan = resumed_plan(folder, recipe, init, detector, **changes)
+        else:
+            if folder is not None:
+                check_folder_is_free(folder)
+            plan = make_plan(recipe, init, detector, labels, **changes)
 
         cache = cache or (None if folder is None else folder / "cache")
         where: dict[str, Any] = {"cache": cache, "device": device, "bfloat16": bfloat16, "progress": progress}
-        dls = hoi_dataloaders(labels, holdout=None, validation=validation, **what, **where)
+        dls = hoi_dataloaders(labels, plan, holdout_of(plan, holdout), validation=validation, **where)
         callbacks = [ValidateSometimes(dls.plan.recipe.schedule.validations)]
         if folder is not None:
             callbacks.append(Checkpoint(folder, resume, already_locked=True))
         learn = hoi_learner(dls, callbacks, pretrained=not resuming, compile=compile, progress=progress)
         learn.fit_recipe()
+        review = learn.review() if plan.recipe.schedule.keeps_best and dls.has_held_out else None
+        if review is not None and folder is not None and is_main_process():
+            learn.export(folder.absolute())
+            _save_review(review, folder)
     learn.model.eval()
-    return Run(learn.hoi_model, learn.history, learn.mean_ap.report)
+    return Run(learn.hoi_model, learn.history, learn.mean_ap.report if review is None else review.report, review)
