@@ -34,7 +34,9 @@ def tags_of(labels):
 
 
 def test_the_clutter_of_a_real_folder_is_passed_over(tmp_path):
-    make_folders(tmp_path, "Smoking/a.PNG", "Other/b.png", "loose.png", "__MACOSX/Smoking/c.png", "runs/mine/curves.png")
+    make_folders(
+        tmp_path, "Smoking/a.PNG", "Other/b.png", "loose.png", "__MACOSX/Smoking/c.png", "runs/mine/curves.png"
+    )
     for name in ["runs/mine/model.json", "Smoking/.DS_Store", "Smoking/._a.PNG", "Smoking/Thumbs.db", "notes.txt"]:
         (tmp_path / name).write_text("clutter")
     (tmp_path / "welding").mkdir()

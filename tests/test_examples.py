@@ -5,11 +5,14 @@ Most tests stand in for the detector and the image tower with made-up people, wh
 
 import json
 import re
+import zlib
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from fastai.callback.core import Callback
 from PIL import Image
 
@@ -18,11 +21,14 @@ from ipnet_hoi.cli import main
 from ipnet_hoi.core.records import Labels
 from ipnet_hoi.data.scenes import make_scenes
 from ipnet_hoi.examples import imagined_examples
+from ipnet_hoi.open.box_training import teach_box_head
+from ipnet_hoi.open.competition import VECTOR_WIDTH
 from ipnet_hoi.open.features import unseen
+from ipnet_hoi.open.patches import Patches, colour_patches
 from ipnet_hoi.perception.candidates import Detector
 from ipnet_hoi.training.best import best_epoch
 
-NUMBERED = {"1": "playing the guitar", "2": "riding a horse", "3": "brushing teeth"}
+NUMBERED = {"1": "playing the guitar", "2": "riding a horse", "3": "brushing teeth with a toothbrush"}
 QUIET = {"progress": False, "device": "cpu", "bfloat16": False}
 
 
@@ -54,7 +60,8 @@ def test_numbered_folders_are_learned_and_strangers_are_left_alone(start, no_tex
 def test_a_held_out_photograph_does_not_teach_the_head_that_scores_it(start):
     examples = imagined_examples(start, {"1": "playing the guitar", "2": "playing the guitar"}, count=20)
     others = imagined_examples(start, {"2": "playing the guitar"}, count=20, seed=1)
-    examples = replace(examples, samples=[*examples.samples[:20], *others.samples])
+    retagged = [replace(sample, tags=((1, 0),)) for sample in others.samples]
+    examples = replace(examples, samples=[*examples.samples[:20], *retagged])
     dls = hoi_dataloaders(examples, init=start, epochs=3, **QUIET)
     learn = hoi_learner(dls, progress=False)
     learn.fit_recipe()
@@ -64,11 +71,11 @@ def test_a_held_out_photograph_does_not_teach_the_head_that_scores_it(start):
 
 
 def test_negatives_teach_what_is_nearly_the_action(start):
-    examples = imagined_examples(start, {"1": "playing the guitar", "none": "playing the ukulele"}, count=10)
+    examples = imagined_examples(start, {"1": "playing the guitar", "none": "playing the bass guitar"}, count=10)
     without = replace(examples, samples=examples.samples[:10])
-    assert said_of(train(without, init=start, **QUIET).model, start, "playing the ukulele") == ["1"]
+    assert said_of(train(without, init=start, **QUIET).model, start, "playing the bass guitar") == ["1"]
     model = train(examples, init=start, **QUIET).model
-    assert [said_of(model, start, text) for text in ["playing the guitar", "playing the ukulele"]] == [["1"], []]
+    assert [said_of(model, start, text) for text in ["playing the guitar", "playing the bass guitar"]] == [["1"], []]
 
 
 def test_one_example_of_each_is_enough_and_holds_nothing_out(start):
@@ -189,10 +196,31 @@ def test_a_spreadsheet_whose_people_the_detector_misses(photographs, tmp_path, c
     assert "person mAP 100.00 on 15 images" in capsys.readouterr().out
 
 
-def test_triplets_with_new_objects_teach_the_box_head(start, tmp_path):
+@pytest.fixture
+def small_start(start, monkeypatch):
+    "An open model whose towers are stand-ins. Its people are unseen, and its patches show only their colour."
+
+    def patches(image, windows):
+        colours = colour_patches(image, windows).middle.repeat(1, 1, VECTOR_WIDTH // 4)
+        return Patches(colours, F.normalize(colours, dim=-1))
+
+    def sentences(texts):
+        return torch.stack([start.network.bank_vectors[zlib.crc32(text.encode()) % 100] for text in texts])
+
+    monkeypatch.setattr("ipnet_hoi.open.asking.text_tower", lambda *_: sentences)
+    monkeypatch.setattr("ipnet_hoi.open.features.look_at_people", lambda tower, image, boxes, _: unseen(len(boxes)))
+    monkeypatch.setattr("ipnet_hoi.open.family.patch_encoder", lambda tower: patches)
+    monkeypatch.setattr("ipnet_hoi.open.new_objects.teach_box_head", partial(teach_box_head, steps=2))
+    for module in ["features", "family"]:
+        monkeypatch.setattr(f"ipnet_hoi.open.{module}.image_tower", lambda *_: None)
+    return start
+
+
+def test_triplets_with_new_objects_teach_the_box_head(small_start, tmp_path):
+    start = small_start
     scenes = make_scenes(5)
     people = [replace(sample, detected=sample.detections[sample.detections.is_person]) for sample in scenes.samples]
-    run = train(Labels(scenes.vocabulary, people), tmp_path, epochs=1, **QUIET | {"bfloat16": None})
+    run = train(Labels(scenes.vocabulary, people), tmp_path, init=start, epochs=1, **QUIET)
     assert len(run.report.labels) == 1 and (tmp_path / "mistakes.png").exists()
     saved = load_model(tmp_path)
     assert any(re.fullmatch(r"\w+ing a (ball|crate)", phrase.text) for phrase in saved.config.phrases)

@@ -95,7 +95,7 @@ def test_files_as_people_save_them(cli, lines, tmp_path, name):
         ({"verb": "juggle"}, "juggle"),
         ({"object": "anvil", "object_box": [0, 0, 5, 5]}, "anvil"),
         ({"object": None, "object_box": [0, 0, 5, 5]}, "no object"),
-        ({"object": "ball", "object_box": None}, "object_box"),
+        ({"object": "ball", "object_box": [9, 0, 5, 5]}, "object_box"),
         ({"human_box": [9, 0, 5, 5]}, "human_box must be"),
         ({"human_box": [0, 0, 5]}, "line 2"),
         ({"human_box": [float("nan"), 0, 5, 5]}, "line 2"),

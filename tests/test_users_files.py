@@ -64,6 +64,7 @@ def test_images_without_predictions_are_counted(cli):
         ([line(human_box=[300, 60, 510, 510])], "0 of the 1 human boxes overlap"),
         ([line(object_box=[0, 0, 9, 9])], "No object box overlaps"),
         ([line(object=None, object_box=None)], "No prediction has an object box"),
+        ([line(object="unicorn", object_box=None)], "No prediction has an object box"),
         ([line(verb="feed")], "No prediction has a verb that is labelled"),
         ([line(object="cow")], "labelled together"),
     ],

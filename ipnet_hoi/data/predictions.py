@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['MAX_TRIPLETS', 'GZIP_START', 'Line', 'Predictions', 'check_predictions', 'triplet_records', 'encode_lines',
-           'write_lines', 'gather_lines', 'reading_errors', 'read_lines', 'unknown_classes', 'translate', 'is_possible',
-           'check_classes', 'in_order', 'align']
+           'write_lines', 'gather_lines', 'reading_errors', 'read_lines', 'unknown_classes', 'without_unboxed_names',
+           'translate', 'is_possible', 'check_classes', 'in_order', 'align']
 
 # %% ../../nbs/07_data/11_predictions.ipynb #93a71b37
 import codecs
@@ -93,11 +93,11 @@ class Predictions:
     def __repr__(self) -> str:
         return f"Predictions({self.source}: {len(self):,} triplets in {len(self.images):,} images)"
 
-# %% ../../nbs/07_data/11_predictions.ipynb #5301d393
+# %% ../../nbs/07_data/11_predictions.ipynb #f96d96da
 def check_predictions(predictions: Predictions) -> Predictions:
     "`predictions` itself, if its numbers make sense."
     triplets = predictions.found
-    is_absent = np.isnan(triplets.object_boxes).all(axis=1) & (triplets.object_ids < 0)
+    is_absent = np.isnan(triplets.object_boxes).all(axis=1)
     checks = {
         "human_box": (is_box(triplets.human_boxes), triplets.human_boxes),
         "object_box": (is_box(triplets.object_boxes) | is_absent, triplets.object_boxes),
@@ -309,9 +309,17 @@ def unknown_classes(triplets: TripletTable, vocabulary: Vocabulary) -> list[str]
         unknown += [own.objects[thing] for thing in np.unique(triplets.object_ids[object_ids < 0]) if thing >= 0]
     return unknown
 
-# %% ../../nbs/07_data/11_predictions.ipynb #37db8a9f
+# %% ../../nbs/07_data/11_predictions.ipynb #cfae5fc9
+def without_unboxed_names(predictions: Predictions) -> Predictions:
+    "Scores and official files go by boxes, so to them an object that has only a name is no object."
+    triplets = predictions.found
+    object_ids = np.where(triplets.has_object, triplets.object_ids, -1)
+    return replace(predictions, found=replace(triplets, object_ids=object_ids))
+
+# %% ../../nbs/07_data/11_predictions.ipynb #bb759eb8
 def translate(predictions: Predictions, vocabulary: Vocabulary, source: str) -> Predictions:
     "`predictions` with the ids of `vocabulary`, which belongs to `source`."
+    predictions = without_unboxed_names(predictions)
     triplets = predictions.found
     if triplets.vocabulary == vocabulary:
         return predictions

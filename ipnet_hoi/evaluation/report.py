@@ -6,7 +6,7 @@
 __all__ = ['percent', 'format_table', 'Report', 'evaluate', 'sloppy_predictions', 'class_table', 'ap_by_verb', 'report_json',
            'Evaluator']
 
-# %% ../../nbs/08_evaluation/06_report.ipynb #5388cb2d
+# %% ../../nbs/08_evaluation/06_report.ipynb #a0cb55da
 import math
 import re
 from collections import defaultdict
@@ -23,7 +23,14 @@ from ..core.images import with_images
 from ..core.names import match_names
 from ..core.records import Interactions, Labels, hardened, link, relabel
 from ..core.triplets import Triplets
-from ..data.predictions import Predictions, align, check_predictions, in_order, unknown_classes
+from ipnet_hoi.data.predictions import (
+    Predictions,
+    align,
+    check_predictions,
+    in_order,
+    unknown_classes,
+    without_unboxed_names,
+)
 from .hico import score_pairs, scored_classes
 from .matching import Result, Truth, flatten
 from .person import has_one_person_each, has_only_actions, score_people, with_labelled_verbs
@@ -129,7 +136,7 @@ def _only(predictions: Predictions, labels: Labels) -> Predictions:
     agents = None if predictions.agents is None else _only(predictions.agents, labels)
     return replace(predictions, images=list(rows), image_ids=image_ids, agents=agents)[image_ids >= 0]
 
-# %% ../../nbs/08_evaluation/06_report.ipynb #4335c2bd
+# %% ../../nbs/08_evaluation/06_report.ipynb #0bda6ce3
 def evaluate(
     labels: Labels,
     predictions: Predictions | Mapping[str, Triplets],  # or each image's triplets under its name
@@ -141,6 +148,7 @@ def evaluate(
     "Score `predictions` against `labels`."
     if not isinstance(predictions, Predictions):
         predictions = check_predictions(Predictions.of(predictions))
+    predictions = without_unboxed_names(predictions)
     labels = hardened(labels)
     if not any(len(sample.links) for sample in labels.samples):
         raise InputError(f"{labels.source}: has no labelled interaction to score against")

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['usable', 'FirstPass', 'RememberedDetector', 'first_pass']
 
-# %% ../../nbs/10_training/04_preparing.ipynb #f0d403dd
+# %% ../../nbs/10_training/04_preparing.ipynb #82fe6a40
 import ast
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
