@@ -42,14 +42,16 @@ class Trial:
     count: int  # of photographs in each
 
 
-def trials(actions, few):
+def trials(actions, options):
     "The trios are every thirteenth of the 40 actions, from the first, the second and the third."
+    few = options.few
     some, many = (2, 3) if few else (5, 20)
+    most = min(options.most or many, many)
     numbered = {action: f"{number:02}" for number, action in enumerate(actions)}
     planned = {
         f"named_{some}": Trial({action: action for action in actions}, some),
         f"numbered_{some}": Trial(numbered, some),
-        f"numbered_{many}": Trial(numbered, many),
+        f"numbered_{most}": Trial(numbered, most),
     }
     for first in range(1 if few else TRIOS):
         trio = actions[first :: len(actions) // 3][:3]
@@ -110,7 +112,8 @@ def scores(labels, found, predictor):
     return result | {"person_map": round(100 * evaluate(labels, found, people_only=True).mean_ap, 2)}
 
 
-def accuracy(data, work, out, few):
+def accuracy(data, work, options):
+    few = options.few
     images = data / "train/images"
     actions = sorted(path.name for path in images.iterdir())[: 4 if few else None]
     split = data / ("train" if few else "test")
@@ -119,11 +122,11 @@ def accuracy(data, work, out, few):
         last = {f"{action}/{max((images / action).iterdir()).name}" for action in actions}
         labels = replace(labels, samples=[sample for sample in labels.samples if sample.name in last])
 
-    planned = trials(actions, few)
+    planned = trials(actions, options)
     predictors = {}
     for name, trial in planned.items():
         examples = copy_examples(images, trial, work / "examples" / name)
-        predictors[name] = trained(examples, work / name, work / "cache", out / f"{name}.log")
+        predictors[name] = trained(examples, work / name, options.cache or work / "cache", options.out / f"{name}.log")
         print(f"trained {name}", file=sys.stderr, flush=True)
     found = long_tails(predictors, labels.samples)
     results = {"scored_on": f"{len(labels)} photographs of {split.name}", "device": predictors[name].runs_on}
@@ -158,6 +161,8 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path)
     parser.add_argument("--few", action="store_true")
     parser.add_argument("--timing", action="store_true")
+    parser.add_argument("--cache", type=Path, help="keep the training photographs' features here")
+    parser.add_argument("--most", type=int, help="photographs of each action in the largest run (default: 20)")
     options = parser.parse_args()
     data = Path(os.environ["IPNET_HOI_SHARED"]) / "data/actions"
     options.out.mkdir(parents=True, exist_ok=True)
@@ -166,7 +171,7 @@ if __name__ == "__main__":
         if options.timing:
             results = timing(data, Path(folder), options.few)
         else:
-            results = accuracy(data, Path(folder), options.out, options.few)
+            results = accuracy(data, Path(folder), options)
     text = json.dumps(results | {"seconds": round(time.perf_counter() - started)}, indent=1)
     (options.out / ("examples_timing.json" if options.timing else "examples.json")).write_text(text)
     print(text)

@@ -218,7 +218,7 @@ def small_start(start, monkeypatch):
 
 def test_triplets_with_new_objects_teach_the_box_head(small_start, tmp_path):
     start = small_start
-    scenes = make_scenes(5)
+    scenes = make_scenes(8)
     people = [replace(sample, detected=sample.detections[sample.detections.is_person]) for sample in scenes.samples]
     run = train(Labels(scenes.vocabulary, people), tmp_path, init=start, epochs=1, **QUIET)
     assert len(run.report.labels) == 1 and (tmp_path / "mistakes.png").exists()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Family', 'register_family', 'families', 'family_of']
 
-# %% ../../nbs/03_model/05_registry.ipynb #9ce778fb
+# %% ../../nbs/03_model/05_registry.ipynb #66974ce6
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -15,14 +15,15 @@ from typing import TYPE_CHECKING, Any
 from torch import nn
 
 from ..core.files import InputError
-from ..core.records import Interactions, Sample
+from ..core.records import Interactions, Labels, Sample
 from .parts import FeatureStep, Loss, Postprocessor, Spec, Transform
+from ..perception.cache import FeatureCache
 from ..perception.devices import Placement
 
 if TYPE_CHECKING:
     from ipnet_hoi.model import HOIModel
 
-# %% ../../nbs/03_model/05_registry.ipynb #5fb45d4c
+# %% ../../nbs/03_model/05_registry.ipynb #db78a7c9
 @dataclass(frozen=True)
 class Family:
     "How to build the models of one kind."
@@ -50,6 +51,11 @@ class Family:
     per_action: str | None = None  # a pattern for the names of the tensors that have a row for each action
     inherit: "Callable[[HOIModel, HOIModel], None] | None" = None  # copies whatever else follows the vocabulary
     load_backbone: "Callable[[HOIModel, Path], None] | None" = None  # from someone else's checkpoint file
+    derive: "Callable[[HOIModel, Any, Labels, FeatureCache], HOIModel] | None" = None  # the first model, by the labels
+
+    # Learning only what people do
+    actions_recipe: str | None = None  # in place of `fine_tune_recipe`, for labels without objects
+    label_people: "Callable[[HOIModel, Labels, Placement, FeatureCache], Labels] | None" = None  # says who is meant
 
     # Predicting
     fixed_shapes: bool = False  # otherwise the inputs have a row for each box
@@ -62,8 +68,8 @@ class Family:
     ask: "Callable[[HOIModel, Mapping[str, str]], HOIModel] | None" = None  # a copy that finds phrases, by name
     refine: "Callable[[HOIModel, Sample, Interactions, float], Interactions] | None" = None  # given the threshold
 
-# %% ../../nbs/03_model/05_registry.ipynb #c83382a7
-_BUILT_IN = ("ipnet.family", "ipnet.hinted", "vspgmn.family", "vspgmn.enriched", "open.family")
+# %% ../../nbs/03_model/05_registry.ipynb #28847e26
+_BUILT_IN = ("ipnet.family", "ipnet.hinted", "vspgmn.family", "vspgmn.enriched", "open.family", "open.taught_family")
 _FAMILIES: dict[type, Family] = {}
 
 

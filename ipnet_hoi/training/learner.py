@@ -70,7 +70,7 @@ def _refined(model: HOIModel, sample: Sample, triplets: Interactions) -> Interac
         return triplets
     return model.family.refine(model, replace(sample, image=sample_image(sample), features=None), triplets, 0)
 
-# %% ../../nbs/10_training/09_learner.ipynb #1ef0c094
+# %% ../../nbs/10_training/09_learner.ipynb #59278dcc
 class HOILearner(BaseLearner):
     "Trains `hoi_model`, whose network is `model`."
 
@@ -92,6 +92,7 @@ class HOILearner(BaseLearner):
             [*stages, *best, *L(cbs)],
             **options,
         )
+        self.mean_ap.people_only = dls.plan.learns_only_actions
 
     def card(self) -> Card:
         return model_card(self.hoi_model)

@@ -42,7 +42,7 @@ def parameter_groups(network: nn.Module, head: str) -> list[list[nn.Parameter]]:
             groups[bool(re.match(head, name))].append(weights)
     return [group for group in groups if group]
 
-# %% ../../nbs/10_training/08_loop.ipynb #f7897088
+# %% ../../nbs/10_training/08_loop.ipynb #f32806ec
 class BaseLearner(Learner):
     "A fastai `Learner` whose fits add up to one run."
 
@@ -63,7 +63,7 @@ class BaseLearner(Learner):
         self.postprocessor = postprocessor
         self.plan = plan
         self.history: list[Epoch] = []
-        self.mean_ap = MeanAP(plan.learns_only_actions)
+        self.mean_ap = MeanAP()
         self.best_weights: dict[str, torch.Tensor] = {}  # of the best epoch so far, if the run keeps that
         self.in_fit = False
         self.fits_done = 0

@@ -35,14 +35,14 @@ def gather_triplets(own: dict[int, Interactions]) -> dict[int, Interactions]:
     "Every process's triplets, in the order of their samples."
     return dict(sorted(pair for part in gather(own) for pair in part.items()))
 
-# %% ../../nbs/10_training/07_metrics.ipynb #21fced46
+# %% ../../nbs/10_training/07_metrics.ipynb #617c0969
 class MeanAP(Metric):
     "Mean average precision, as a fraction. Its `report` has the rest of the latest result."
 
     name = "mAP"
 
-    def __init__(self, people_only: bool = False) -> None:
-        self.people_only = people_only
+    def __init__(self) -> None:
+        self.people_only = False  # scores by person mAP
         self.report: Report | None = None
 
     def reset(self) -> None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECIPES', 'Schedule', 'Recipe', 'load_recipe']
 
-# %% ../../nbs/10_training/01_recipes.ipynb #7273e065
+# %% ../../nbs/10_training/01_recipes.ipynb #3f63aa93
 import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -17,11 +17,13 @@ from ..ipnet.grouping import GROUPINGS, Grouping, Priors
 from ..ipnet.hinted import HintedConfig
 from ..model.augmentation import Augmentation
 from ..model.perturbation import BoxNoise
+from ..model.saved import DEFAULT_MODEL
 from ..open.network import OpenConfig
+from ..open.taught_family import TaughtConfig
 from ..vspgmn.enriched import EnrichedConfig
 from ..vspgmn.family import VSPGMNConfig
 
-# %% ../../nbs/10_training/01_recipes.ipynb #40005936
+# %% ../../nbs/10_training/01_recipes.ipynb #cc06db93
 @dataclass(frozen=True)
 class Schedule:
     "How long and how fast to train, with Adam."
@@ -34,6 +36,7 @@ class Schedule:
     micro_batch: int | None = None  # images in memory at once; gradients accumulate up to `batch_size`
     validations: int = 10  # spread over a run of `train`
     seed: int = 0
+    keeps_best: bool = False  # holds images out unasked, ends with its best epoch, and chooses its threshold
 
     def __post_init__(self) -> None:
         counts = {"epochs": self.epochs, "batch_size": self.batch_size, "lr": self.lr, "micro_batch": self.micro_batch}
@@ -51,7 +54,7 @@ class Schedule:
             return self.lr if progress < 0.5 else self.lr * 3
         return self.lr * min(0.04 + progress / 0.1, (1 + math.cos(math.pi * progress)) / 2)
 
-# %% ../../nbs/10_training/01_recipes.ipynb #b30c6bae
+# %% ../../nbs/10_training/01_recipes.ipynb #65ffe891
 @dataclass(frozen=True)
 class Recipe:
     "What to build, how to vary its training data, and how to train it."
@@ -59,6 +62,7 @@ class Recipe:
     model: Any  # the config of a registered family
     variation: Any  # of that family's `variation_type`, or None for none
     schedule: Schedule
+    init: str | None = None  # the model to start from, unless the user names one
 
 # %% ../../nbs/10_training/01_recipes.ipynb #cae82c35
 RECIPES = {
@@ -100,7 +104,7 @@ RECIPES = {
     ),
 }
 
-# %% ../../nbs/10_training/01_recipes.ipynb #904d5f73
+# %% ../../nbs/10_training/01_recipes.ipynb #c6d33882
 _WITH_DETECTOR = EnrichedConfig()
 _LABELS_ONLY = EnrichedConfig(visual="", visual_width=0)
 _HICO = replace(_LABELS_ONLY, width=128, readout_width=384, cues=("spatial", "semantic"), threshold=0.3)
@@ -124,7 +128,15 @@ RECIPES |= {
         BoxNoise(no_features=0.3),
         Schedule(epochs=10, batch_size=32, lr=3e-3, weight_decay=0.1, validations=1),
     ),
-    "open-fine-tune": Recipe(OpenConfig(), BoxNoise(), Schedule(epochs=30, batch_size=8, lr=1e-3, weight_decay=0.01)),
+    "open-fine-tune": Recipe(
+        OpenConfig(),
+        BoxNoise(),
+        Schedule(epochs=30, batch_size=8, lr=1e-3, weight_decay=0.01, keeps_best=True),
+        DEFAULT_MODEL,
+    ),
+    "examples": Recipe(
+        TaughtConfig(), None, Schedule(epochs=8, batch_size=64, lr=0.02, keeps_best=True), DEFAULT_MODEL
+    ),
     "fine-tune": Recipe(_WITH_DETECTOR, BoxNoise(), Schedule(epochs=60, batch_size=8, lr=1e-3, weight_decay=0.1)),
 }
 
