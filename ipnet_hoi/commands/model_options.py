@@ -70,19 +70,19 @@ def label_options(parser: ArgumentParser) -> None:
     add_model_options(parser)
     parser.add_argument("--out", type=Path, metavar="FILE", required=True, help="the label file to write")
 
-# %% ../../nbs/13_commands/03_model_options.ipynb #9313481e
+# %% ../../nbs/13_commands/03_model_options.ipynb #01b9396c
 def train_options(parser: ArgumentParser) -> None:
     "train or fine-tune a model"
     add = parser.add_argument
-    add("labels", nargs="+", type=Path, metavar="LABELS", help="label files in any layout, or a dataset's folder")
+    add("labels", nargs="+", type=Path, metavar="LABELS", help="a folder with a folder for each action, or label files")
     add("--out", type=Path, metavar="DIR", required=True, help="for the model, its checkpoint and its curves")
     add("--images", type=Path, action="append", metavar="DIR", help="the photographs (default: images/ beside LABELS)")
-    add("--recipe", metavar="NAME", help="small (default), paper, vspgmn-labels and more; a wrong name lists them")
-    add("--init", metavar="NAME|DIR|FILE", help="a model to fine-tune, or CenterNet's .pth file")
+    add("--recipe", metavar="NAME", help="such as small, paper or vspgmn-labels (default: by --init and LABELS)")
+    add("--init", metavar="NAME|DIR|FILE", help="a model or CenterNet's .pth (default without --recipe: vspgmn-open)")
     add("--resume", action="store_true", help="continue from the checkpoint in DIR")
     held = parser.add_mutually_exclusive_group().add_argument
     held("--validation", type=Path, metavar="FILE", help="labels to validate on")
-    held("--holdout", type=float, metavar="FRACTION", help="validate on this part of the images")
+    held("--holdout", type=float, metavar="FRACTION", help="validate on this part (default from vspgmn-open: 0.2)")
     add("--detector", metavar="NAME|DIR", help="the detector that the model will work with")
     add("--train-detector", action="store_true", help="first teach the detector the labels' classes")
     add("--cache", type=Path, metavar="DIR", help="for frozen features (default: DIR/cache)")

@@ -27,7 +27,7 @@ from ..perception.cache import FeatureCache
 from ..perception.detectors import NO_FEATURES, DetectorChoice
 from .recipes import Recipe, load_recipe
 
-# %% ../../nbs/10_training/02_plan.ipynb #4ea489af
+# %% ../../nbs/10_training/02_plan.ipynb #7162fb6c
 BACKBONE_RECIPE = "small"  # for a backbone or its checkpoint, where no recipe is named
 
 
@@ -44,7 +44,7 @@ class Plan:
     @property
     def learns_only_actions(self) -> bool:
         "Such a family takes folders of examples, is scored by person mAP, and cross-validates within one run."
-        return self.family.label_people is not None
+        return self.recipe.model is not None and self.family.label_people is not None  # a detector has no model
 
     @property
     def family(self) -> Family:
