@@ -11,10 +11,10 @@ import transformers as hf
 from strict_device import DEVICE, DeviceError, StrictDevice
 from toy_detectors import FAMILIES, PADS, save_grounding_dino, save_owl, save_toy
 
-from ipnet_hoi import InputWarning, Predictor, load_model
+from ipnet_hoi import InputWarning, Predictor, load_model, train
 from ipnet_hoi.core.files import InputError
 from ipnet_hoi.data.scenes import SCENE_VOCABULARY, example_scene
-from ipnet_hoi.examples import TINY_GRAPH, TINY_IPNET
+from ipnet_hoi.examples import TINY_GRAPH, TINY_IPNET, imagined_examples
 from ipnet_hoi.model import build_model, for_inference, probe_samples
 from ipnet_hoi.model.batches import collate
 from ipnet_hoi.model.registry import families
@@ -162,6 +162,12 @@ def small_model(monkeypatch, tower_folder):
         torch.manual_seed(0)
         if family == "open-vspgmn":
             return load_model("vspgmn-open")
+        if family == "taught-vspgmn":
+            start = load_model("vspgmn-open")
+            examples = imagined_examples(start, {"1": "playing the guitar", "2": "riding a horse"}, count=2)
+            model = train(examples, init=start, epochs=1, device="cpu", bfloat16=False, progress=False).model
+            model.network.classifier.bias.data += 20  # so that it says something of noise
+            return model
         model = build_model(configs[family], SCENE_VOCABULARY, pretrained=False)
         model.counts += 1
         return model
@@ -206,7 +212,7 @@ def test_a_models_loss_is_computed_on_a_strict_device(small_model, family):
     sample = replace(sample, links=np.array([[0, action, 2]]))
     with StrictDevice():
         sample = model.place(STRICT).with_features(sample)
-        variations = [None, model.family.variation_type()]
+        variations = [None, model.family.variation_type and model.family.variation_type()]
         parts = zip(*(model.transform.example(sample, variation, 0) for variation in variations), strict=True)
         inputs, targets = ({name: x.to(DEVICE) for name, x in collate(part).items()} for part in parts)
         loss = model.loss(model.network.train()(inputs), targets)
