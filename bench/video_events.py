@@ -1,18 +1,24 @@
 """Event F1 on videos made from drifting photographs of Stanford 40.
 
-python -m bench.video_events FOLDER [VIDEOS]
+python -m bench.video_events --split test --out runs/video_events
 
-FOLDER has people.json, with one person and one action for each photograph, and images/.
+The folder IPNET_HOI_SHARED has actions/SPLIT, with people.json (one person and one action for each photograph) and
+images/. The model is asked for the 40 actions, and only photographs whose action it reports on the still are used.
+A video shows two of them side by side. Each gives way to another at a known time, and a card hides one person on each
+side for a while. A labelled person's event is right if it has their action and a temporal IoU of at least 0.5.
+Events of the unlabelled people, and of actions that the model also reports on the still, are not counted.
 """
 
+import argparse
 import itertools
 import math
-import sys
+import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +26,7 @@ from PIL import Image, ImageOps
 
 from ipnet_hoi import Predictor, read_labels
 from ipnet_hoi.core.boxes import iou
+from ipnet_hoi.core.files import write_json
 from ipnet_hoi.predictor.video import Moment, video_writer
 from ipnet_hoi.tracking.pace import EVERY
 
@@ -29,6 +36,7 @@ RATE = 10
 SECONDS = 10
 OCCLUSION = 0.8  # seconds
 SAME_BOX = 0.5
+SAME_SPAN = 0.5
 
 
 class Span(NamedTuple):
@@ -80,7 +88,7 @@ def scenes_that_are_right(predictor, labels, seed=0):
 
 
 def make_video(path, scenes, random):
-    "Two of the four `scenes` follow each other on each side, and each side is covered once."
+    "Two of the four `scenes` follow each other on each side, and one person on each side is covered once."
     covered_from = []
     for side in (0, 1):
         first, second = scenes[2 * side : 2 * side + 2]
@@ -91,11 +99,13 @@ def make_video(path, scenes, random):
     with video_writer(path) as write:
         for number in range(SECONDS * RATE):
             time = number / RATE
-            frame = Image.new("RGB", (2 * PANEL, PANEL), (60, 60, 60))
+            frame = Image.new("RGB", (2 * PANEL, PANEL))
             for scene in scenes:
-                is_covered = 0 <= time - covered_from[scene.side] < OCCLUSION
-                if scene.start <= time < scene.end and not is_covered:
+                if scene.start <= time < scene.end:
                     moved = scene.panel.rotate(0, Image.BILINEAR, translate=tuple(scene.shift(time)), fillcolor="grey")
+                    if 0 <= time - covered_from[scene.side] < OCCLUSION:
+                        card = scene.box + np.tile(scene.shift(time), 2)
+                        moved.paste("dimgrey", card.round().astype(int).tolist())
                     frame.paste(moved, (scene.side * PANEL, 0))
             write(Moment(number, Fraction(number, RATE), Fraction(RATE)), frame)
 
@@ -137,31 +147,54 @@ def temporal_iou(first, second):
 
 def counts(spans, scenes):
     truths = [Span(scene.side, scene.right, scene.start, scene.end) for scene in scenes]
-    hits = sum(any(span[:2] == truth[:2] and temporal_iou(span, truth) >= 0.5 for span in spans) for truth in truths)
+    hits = sum(
+        any(span[:2] == truth[:2] and temporal_iou(span, truth) >= SAME_SPAN for span in spans) for truth in truths
+    )
     return Counter(hits=hits, found=len(spans), true=len(truths))
+
+
+def with_f1(total):
+    return {"f1": round(2 * total["hits"] / (total["found"] + total["true"]), 4), **total}
 
 
 def load_predictor(labels):
     return Predictor.load(verbs=[action.verb.replace("_", " ") for action in labels.vocabulary.actions])
 
 
-def main(folder, videos=12):
-    labels = read_labels(Path(folder) / "people.json", images=Path(folder) / "images")
-    predictor = load_predictor(labels)
+def results(predictor, labels, scratch):
+    "The figures so far, after each video."
     supply = scenes_that_are_right(predictor, labels)
     random = np.random.default_rng(0)
-    totals = {"smoothed": Counter(), "not smoothed": Counter()}
+    totals = {"smoothed": Counter(), "not_smoothed": Counter()}
+    for videos, scenes in enumerate(zip(*[supply] * 4, strict=False), 1):
+        make_video(scratch / "clip.mp4", scenes, random)
+        both = spans_in(predictor, scratch / "clip.mp4", scenes)
+        for total, spans in zip(totals.values(), both, strict=True):
+            total.update(counts(spans, scenes))
+        yield {"videos": videos} | {name: with_f1(total) for name, total in totals.items()}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--split", choices=["train", "test"], required=True, help="choose settings only on train")
+    parser.add_argument("--out", type=Path, required=True, help="the folder for video_events_SPLIT.json")
+    parser.add_argument("--videos", type=int, default=25, help="each has four true events")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="start no further video after this long")
+    options = parser.parse_args()
+
+    started = monotonic()
+    folder = Path(os.environ.get("IPNET_HOI_SHARED", Path(__file__).parents[2] / "shared")) / "actions" / options.split
+    labels = read_labels(folder / "people.json", images=folder / "images")
+    predictor = load_predictor(labels)
+    options.out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory() as scratch:
-        for _ in range(int(videos)):
-            scenes = list(itertools.islice(supply, 4))
-            make_video(Path(scratch) / "clip.mp4", scenes, random)
-            both = spans_in(predictor, Path(scratch) / "clip.mp4", scenes)
-            for total, spans in zip(totals.values(), both, strict=True):
-                total += counts(spans, scenes)
-    for name, total in totals.items():
-        f1 = 2 * total["hits"] / (total["found"] + total["true"])
-        print(f"{name}: F1 {f1:.3f}, with {total['hits']} of {total['true']} events among {total['found']} found")
+        for result in itertools.islice(results(predictor, labels, Path(scratch)), options.videos):
+            result |= {"split": options.split, "device": predictor.runs_on, "seconds": round(monotonic() - started)}
+            write_json(options.out / f"video_events_{options.split}.json", result)
+            print(result, flush=True)
+            if monotonic() - started > options.seconds:
+                break
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
