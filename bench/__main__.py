@@ -10,7 +10,7 @@ import torch
 
 from ipnet_hoi.perception.devices import Placement
 
-CPU_PARTS = ["scoring", "parts", "predicting", "hourglass", "memory"]
+CPU_PARTS = ["scoring", "parts", "predicting", "hourglass", "memory", "video"]
 
 name = torch.cuda.get_device_name() if torch.cuda.is_available() else platform.processor() or platform.machine()
 print(f"{name}, {torch.get_num_threads()} threads, {Placement.of()}, torch {torch.__version__}\n")
