@@ -92,7 +92,7 @@ def _is_same_server(url: str, original: str) -> bool:
 MAX_DOWNLOAD_BYTES = 256 << 20
 TIMEOUT_SECONDS = 30  # of silence
 
-# %% ../../nbs/09_predictor/00_addresses.ipynb #e28291ed
+# %% ../../nbs/09_predictor/00_addresses.ipynb #baf93607
 def _fetch(address: Address) -> bytes:
     from urllib import request as http  # only here, since it brings the whole of `ssl` and `email`
 
@@ -112,6 +112,8 @@ def _fetch(address: Address) -> bytes:
     opener = http.build_opener(SendCredentials, http.HTTPDigestAuthHandler(passwords))
     request = http.Request(address.url(), headers={"User-Agent": f"ipnet_hoi/{__version__}"})
     with opener.open(request, timeout=TIMEOUT_SECONDS) as response:
+        if response.headers.get_content_type() == "multipart/x-mixed-replace":  # Motion JPEG, which never ends
+            raise InputError("it is a camera's stream; give --live, or live=True to `stream`")
         return response.read(MAX_DOWNLOAD_BYTES + 1)
 
 # %% ../../nbs/09_predictor/00_addresses.ipynb #7a8d3542

@@ -5,15 +5,13 @@
 # %% auto #0
 __all__ = ['PATIENCE_SECONDS', 'newest', 'reconnecting']
 
-# %% ../../nbs/09_predictor/01_video_live.ipynb #38fb9136
+# %% ../../nbs/09_predictor/01_video_live.ipynb #beec570d
 import threading
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
 from fractions import Fraction
-
-from PIL import Image
 
 from ..core.files import InputError, warn
 from .video import Moment
@@ -61,27 +59,29 @@ def newest[T](read: Callable[[threading.Event], Generator[T]]) -> Generator[T]:
         stopped.set()
         thread.join(_CLOSING_SECONDS)
 
-# %% ../../nbs/09_predictor/01_video_live.ipynb #22967c66
-type Frames = Generator[tuple[Moment, Image.Image]]
+# %% ../../nbs/09_predictor/01_video_live.ipynb #68b9a0be
 PATIENCE_SECONDS = 180.0
 _FIRST_PAUSE = 0.25  # seconds
 _LONGEST_PAUSE = 4.0
 
 
-def reconnecting(connect: Callable[[], Frames], stopped: threading.Event) -> Frames:
+def reconnecting[T](
+    connect: Callable[[], Generator[tuple[Moment, T]]], stopped: threading.Event
+) -> Generator[tuple[Moment, T]]:
     "The frames of one connection after another, as one video."
     last: Moment | None = None
     last_arrival = 0.0
     pause = _FIRST_PAUSE
     while not stopped.is_set():
         origin = None  # what this connection's frame 0 is in the whole video
+        seconds_away = time.monotonic() - last_arrival
         try:
             with closing(connect()) as frames:
-                for moment, image in frames:
-                    origin = origin or _origin(last, moment, time.monotonic() - last_arrival)
+                for moment, picture in frames:
+                    origin = origin or _origin(last, moment, seconds_away)
                     last = replace(origin, number=origin.number + moment.number, time=origin.time + moment.time)
                     last_arrival = time.monotonic()
-                    yield last, image
+                    yield last, picture
             problem = "the stream has ended"
         except InputError as error:
             if last is None:

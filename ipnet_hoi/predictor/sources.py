@@ -6,7 +6,7 @@
 __all__ = ['ASSUMED_RATE', 'Source', 'unique_names', 'list_sources', 'as_live', 'GivenFrames', 'sources_or_frames', 'pictures',
            'ahead', 'Frame', 'SourceError', 'read_sources']
 
-# %% ../../nbs/09_predictor/02_sources.ipynb #9bbdeb71
+# %% ../../nbs/09_predictor/02_sources.ipynb #68a93f5b
 import glob
 import io
 import itertools
@@ -31,7 +31,7 @@ from ..core.images import IMAGE_SUFFIXES, list_images, open_image, walk_folders
 from ..data.runs import WrittenFiles
 from .addresses import Address, download
 from .live import newest, reconnecting
-from .video import VIDEO_SUFFIXES, Moment, read_frames
+from .video import VIDEO_SUFFIXES, Moment, read_frames, read_live
 from ..tracking.pace import EACH_FRAME, Pace
 
 # %% ../../nbs/09_predictor/02_sources.ipynb #279be484
@@ -272,13 +272,18 @@ def sources_or_frames(given: Any, fps: float | None = None) -> list[Source]:
     rate = Fraction(fps or ASSUMED_RATE).limit_denominator(10_000)
     return [Source("frames", GivenFrames(items, rate), is_video=True)]
 
-# %% ../../nbs/09_predictor/02_sources.ipynb #2ebe4aaf
-def _live_pictures(place: Any, pace: Pace) -> Iterator[tuple[Moment, Image.Image]]:
+# %% ../../nbs/09_predictor/02_sources.ipynb #582726b0
+def _newest_frames(place: Any) -> Generator[tuple[Moment, Image.Image]]:
     if isinstance(place, GivenFrames):
-        frames = newest(lambda stopped: place.read(EACH_FRAME))
-    else:
-        frames = newest(partial(reconnecting, partial(read_frames, place, is_live=True)))
-    with closing(frames):
+        yield from newest(lambda stopped: place.read(EACH_FRAME))
+        return
+    with closing(newest(partial(reconnecting, partial(read_live, place)))) as frames:
+        for moment, picture in frames:
+            yield moment, picture()
+
+
+def _live_pictures(place: Any, pace: Pace) -> Iterator[tuple[Moment, Image.Image]]:
+    with closing(_newest_frames(place)) as frames:
         for moment, image in frames:
             if pace.has_ended(moment.time):
                 return

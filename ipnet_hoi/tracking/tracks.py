@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Track', 'may_start_track', 'Tracker']
 
-# %% ../../nbs/08_tracking/04_tracks.ipynb #c3d0b812
+# %% ../../nbs/08_tracking/04_tracks.ipynb #43f9b089
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ import norfair
 import numpy as np
 from PIL import Image
 
-from ..core.boxes import Flags, Floats, Ints, centres, iou, sides
+from ..core.boxes import Flags, Floats, Ints, centres, sides
 from ipnet_hoi.tracking.appearance import (
     SHOT_SIZE,
     camera_shift,
@@ -23,11 +23,12 @@ from ipnet_hoi.tracking.appearance import (
     colours,
     is_blank,
     is_cut,
+    is_relit,
     thumbnail,
 )
 from .events import LONGEST_OCCLUSION, UNTRACKED
 
-# %% ../../nbs/08_tracking/04_tracks.ipynb #eb35c0fa
+# %% ../../nbs/08_tracking/04_tracks.ipynb #c277d4a1
 _COLOUR_RATE = 0.3  # the weight of a new histogram in the running mean
 
 
@@ -40,14 +41,16 @@ class Track:
     colours: Floats | float = 0  # a running mean of their histogram
     size: float = 0  # of the last box that went into it
     misses: int = 0  # analysed frames since they were last seen
+    is_relit: bool = False  # the light has changed since their colours were learned
 
     def learn(self, histogram: Floats, size: float) -> None:
         "Take in the colours of a box of `size`. One that shows much more of the person counts for more."
-        rate = max(_COLOUR_RATE, 1 - (self.size / size) ** 2)
+        rate = 1 if self.is_relit else max(_COLOUR_RATE, 1 - (self.size / size) ** 2)
         self.colours = self.colours + rate * (histogram - self.colours)
         self.size = size
+        self.is_relit = False
 
-# %% ../../nbs/08_tracking/04_tracks.ipynb #170129d0
+# %% ../../nbs/08_tracking/04_tracks.ipynb #5153662f
 _REACH = 1.2  # in the person's own size
 _SPEED = 1.0  # what the reach grows by in a second
 _COLOUR_WEIGHT = 1.7
@@ -57,8 +60,6 @@ _DOUBT_WEIGHT = 0.3
 _JUST_SEEN = 0.15  # a bonus, since people seldom vanish
 _PART = 0.7  # a box at the edge that is smaller than this share of another is a part of it
 _UNKNOWN_LOOKS = 0.45  # the cost of size and colours, where they cannot be compared
-_IN_PLACE = 0.5  # IoU
-_CHANGED_LOOKS = 0.85  # the most that they cost in place
 
 
 def _sizes(boxes: Floats) -> Floats:
@@ -92,8 +93,8 @@ class _PersonDistance(norfair.distances.Distance):
         is_leaving = np.array([[each.data["is_at_edge"]] for each in candidates]) & (growth < _PART)
         is_entering = np.array([each.last_detection.data["is_at_edge"] for each in objects]) & (growth > 1 / _PART)
         was_just_seen = np.array([track.misses <= 1 for track in tracks])
-        looks = np.where(was_just_seen & (is_leaving | is_entering), looks.clip(max=_UNKNOWN_LOOKS), looks)
-        looks = np.where(was_just_seen & (iou(boxes, last_boxes) > _IN_PLACE), looks.clip(max=_CHANGED_LOOKS), looks)
+        is_unknown = was_just_seen & (is_leaving | is_entering) | np.array([track.is_relit for track in tracks])
+        looks = np.where(is_unknown, looks.clip(max=_UNKNOWN_LOOKS), looks)
         return moved + looks + _DOUBT_WEIGHT * (1 - scores) - _JUST_SEEN * was_just_seen
 
 # %% ../../nbs/08_tracking/04_tracks.ipynb #d1bb85a3
@@ -120,7 +121,7 @@ def may_start_track(boxes: Floats, scores: Floats, is_acting: Flags) -> Flags:
     is_sure = (scores >= _SURE) & (_sizes(boxes) >= _SMALLEST)
     return (is_sure | is_acting) & (~is_second_box | (scores >= _BEYOND_DOUBT))
 
-# %% ../../nbs/08_tracking/04_tracks.ipynb #7d6c3985
+# %% ../../nbs/08_tracking/04_tracks.ipynb #73727c88
 _SHOT_MEMORY = 5
 _SHOT_SPACING = 0.35  # seconds
 _NEVER = 1 << 30  # frames
@@ -170,7 +171,7 @@ class Tracker:
         self.tracks.clear()
 
     def _follow_camera(self, time: float, image: Image.Image) -> bool:
-        "Note how the camera has moved, and say whether there was a cut."
+        "Note how the camera has moved and the light has changed, and say whether there was a cut."
         cells = thumbnail(image, SHOT_SIZE)
         if is_blank(cells):
             return False
@@ -179,6 +180,9 @@ class Tracker:
             self._shot.clear()
         elif self._shot:
             self._pan = self._pan + camera_shift(self._shot[-1][1], cells) * image.size
+            if is_relit(self._shot[-1][1], cells):
+                for track in self.tracks.values():
+                    track.is_relit = True
         if len(self._shot) > 1 and self._shot[-1][0] - self._shot[-2][0] < _SHOT_SPACING:
             self._shot.pop()
         self._shot.append((time, cells))

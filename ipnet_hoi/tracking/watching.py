@@ -31,7 +31,7 @@ class Sighting:
     ongoing: list[tuple[Event, Box | None]]  # each with its object's box
     ended: list[Event]
 
-# %% ../../nbs/08_tracking/06_watching.ipynb #6fd3e8c5
+# %% ../../nbs/08_tracking/06_watching.ipynb #828721d1
 class Watcher:
     "Follows the people in the video called `source`."
 
@@ -73,6 +73,8 @@ class Watcher:
 
         triplets = self.observer.triplets
         tracks = np.full(len(triplets.detections), UNTRACKED)
+        if boxes is not None and boxes.has_own_ids:  # the caller may have tracked the objects too
+            tracks = np.where(np.isin(triplets.detections.ids, boxes.ids), triplets.detections.ids, UNTRACKED)
         person_rows = np.flatnonzero(triplets.detections.is_person)
         tracks[person_rows[: len(numbers)]] = numbers
         if not self.is_long_tail and not triplets.detections.has_own_ids:
