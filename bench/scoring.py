@@ -1,7 +1,4 @@
-"Scoring HICO-DET's test set, against merely parsing the same file with the standard library."
-
-import gzip
-import json
+"Scoring HICO-DET's test set, and writing its official submission files."
 
 import numpy as np
 
@@ -9,11 +6,6 @@ from bench.inputs import guesses, hico_like_labels
 from bench.timing import COMMAND, Row, run, seconds, with_peak_memory
 from ipnet_hoi import evaluate, read_labels, read_predictions, write_labels
 from ipnet_hoi.data.predictions import write_lines
-
-
-def _parse(path):
-    with gzip.open(path, "rt") as file:
-        return [json.loads(line) for line in file]
 
 
 def rows(folder):
@@ -25,11 +17,13 @@ def rows(folder):
     for each in [10, 100]:
         write_lines(guesses(rng, labels, each), path)
         size = f"{each * len(labels):,} lines"
-        baseline = seconds(lambda: _parse(path), warm=0)
-        yield Row(f"`evaluate`, {size}", seconds(lambda: run(*command)), baseline)
+        scoring = seconds(lambda: run(*command))
+        yield Row(f"`evaluate`, {size}", scoring)
+    convert = [*COMMAND, "convert", path, folder / "mat", "--to", "hico-mat", "--labels", labels_path, "--overwrite"]
+    yield Row("`convert --to hico-mat`, against `evaluate` on those lines", seconds(lambda: run(*convert)), scoring)
     labels = read_labels(labels_path)
     found = read_predictions(path)
-    yield Row("scoring alone, from Python", seconds(lambda: repr(evaluate(labels, found))), baseline)
+    yield Row("scoring alone, from Python", seconds(lambda: repr(evaluate(labels, found))))
     measured = f"from ipnet_hoi.cli import main; main({[str(each) for each in command[1:]]})"
     yield Row("`evaluate`, peak memory", with_peak_memory(measured)[1], unit="GB")
 

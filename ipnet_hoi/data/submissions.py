@@ -6,7 +6,7 @@
 __all__ = ['load_plain_pickle', 'read_vcoco_pickle', 'write_vcoco_pickle', 'write_hico_mat', 'read_hico_mat', 'PpdmGuess',
            'PpdmResult', 'read_ppdm_predictions', 'write_ppdm_predictions']
 
-# %% ../../nbs/07_data/12_submissions.ipynb #1680d028
+# %% ../../nbs/07_data/12_submissions.ipynb #2599294d
 import io
 import math
 import pickle
@@ -29,7 +29,8 @@ from ..core.records import link_table
 from ..core.triplets import TripletTable
 from ..core.vocabulary import Action, Vocabulary, by_number, load_vocabulary
 from .hico_mat import mat_layout
-from .mat_files import load_mat, save_mat
+from .mat_files import load_mat
+from .mat_tables import save_mat_table
 from .ppdm import PpdmBox, hico_test_images, number_tables, shifted
 from ipnet_hoi.data.predictions import (
     Line,
@@ -211,7 +212,7 @@ def _mat_files(folder: Path) -> dict[Path, list[tuple[int, int]]]:
     hico = load_vocabulary("hico")
     return {folder / f"detections_{n + 1:02d}.mat": [key for key in hico.classes if key[1] == n] for n in range(80)}
 
-# %% ../../nbs/07_data/12_submissions.ipynb #7e950423
+# %% ../../nbs/07_data/12_submissions.ipynb #cff17aba
 def write_hico_mat(predictions: Predictions, folder: Path, images: Sequence[str] | None = None) -> None:
     "Write the 80 files of an official HICO-DET submission."
     hico = load_vocabulary("hico")
@@ -220,13 +221,12 @@ def write_hico_mat(predictions: Predictions, folder: Path, images: Sequence[str]
     triplets = check_classes(predictions).found
     rows = np.column_stack([triplets.human_boxes - FROM_ZERO, triplets.object_boxes - FROM_ZERO, triplets.scores])
     for path, classes in _mat_files(folder).items():
-        cells = np.empty((len(classes), len(images)), dtype=object)
-        cells.fill(np.zeros((0, 0)))
-        for row, (action, thing) in enumerate(classes):
-            own = np.flatnonzero((triplets.action_ids == action) & (triplets.object_ids == thing))
-            for image in np.unique(predictions.image_ids[own]):
-                cells[row, image] = rows[own[predictions.image_ids[own] == image]]
-        save_mat(path, {"all_boxes": cells})
+        actions, things = np.transpose(classes)
+        class_rows = np.full(len(hico.actions), -1)
+        class_rows[actions] = np.arange(len(classes))
+        own = np.flatnonzero(triplets.object_ids == things[0])
+        places = class_rows[triplets.action_ids[own]], predictions.image_ids[own]
+        save_mat_table(path, "all_boxes", (len(classes), len(images)), places, rows[own])
 
 # %% ../../nbs/07_data/12_submissions.ipynb #a1e55406
 def _mat_rows(path: Path, content: bytes, classes: Sequence[tuple[int, int]], images: int) -> Iterator[Floats]:

@@ -5,25 +5,37 @@
 # %% auto #0
 __all__ = ['resampled_means', 'interval_around', 'intervals']
 
-# %% ../../nbs/08_evaluation/08_intervals.ipynb #9095a963
+# %% ../../nbs/08_evaluation/08_intervals.ipynb #951aa852
+from dataclasses import replace
+
 import numpy as np
 
-from ..core.boxes import Floats
-from .matching import Result, precision_recall
+from ..core.boxes import Floats, Ints
+from .matching import Ranking, Result, precision_recall
 from .report import Report
 
 # %% ../../nbs/08_evaluation/08_intervals.ipynb #53a8a7d0
 type Intervals = dict[str, dict[str, tuple[float, float]]]
 
-# %% ../../nbs/08_evaluation/08_intervals.ipynb #d67e4fda
+# %% ../../nbs/08_evaluation/08_intervals.ipynb #dc11024a
+def _labelled_part(ranking: Ranking) -> tuple[Ints, Ranking]:
+    "The classes that have labels, and the ranking of only those, numbered by their place among them."
+    labelled, label_classes = np.unique(ranking.label_classes, return_inverse=True)
+    kept = ranking.keep(np.isin(ranking.classes, labelled))
+    return labelled, replace(kept, classes=np.searchsorted(labelled, kept.classes), label_classes=label_classes)
+
+# %% ../../nbs/08_evaluation/08_intervals.ipynb #c4bdccfa
 def resampled_means(result: Result, images: int, rounds: int = 200, seed: int = 0) -> dict[str, Floats]:
     "Each mean of `result` under `rounds` weightings of its `images`, which depend only on `seed`."
     rng = np.random.default_rng(seed)
+    labelled, ranking = _labelled_part(result.ranking)
+    ap = np.full(len(result.names), result.unlabelled_ap)
     means = []
     for _ in range(rounds):
         # Whole numbers, so that recall reaches exactly 1.
         weights = np.ceil(1000 * rng.exponential(size=images)).astype(np.int64)
-        means.append(result.means_of(result.ap_of(precision_recall(result.ranking, len(result.names), weights))))
+        ap[labelled] = result.ap_of(precision_recall(ranking, len(labelled), weights))
+        means.append(result.means_of(ap))
     return {group: np.array([mean[group] for mean in means]) for group in result.groups}
 
 # %% ../../nbs/08_evaluation/08_intervals.ipynb #81ca4fe0
