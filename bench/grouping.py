@@ -25,13 +25,20 @@ def scorer(name, labels, cache):
     prior = class_prior(model.counts)
     features = model.family.features(model.spec, model.placement)
     samples = [features(sample, cache) for sample in labels.samples]
-    points = [model.postprocessor.points(model.infer([sample]), [sample])[0] for sample in samples]
+    points = []
+    streams = []
+    for sample in samples:
+        outputs = model.infer([sample])
+        points += model.postprocessor.points(outputs, [sample])
+        streams.append(model.postprocessor.streams(outputs, 0, sample))
     totals = model.counts.sum(axis=1)[model.vocabulary.takes_object]
 
-    def score(grouping=model.config.grouping, thresholds=model.config.point_thresholds):
+    def score(grouping=model.config.grouping, thresholds=model.config.point_thresholds, with_streams=False):
         table = threshold_table(model.vocabulary, model.counts, *thresholds)
-        pairs = zip(points, labels.samples, strict=True)
-        found = {s.name: group(own, s.given, s.size, model.vocabulary, grouping, table, prior) for own, s in pairs}
+        found = {}
+        for sample, own, own_streams in zip(labels.samples, points, streams, strict=True):
+            tables = table, prior, own_streams if with_streams else None
+            found[sample.name] = group(own, sample.given, sample.size, model.vocabulary, grouping, *tables)
         result = evaluate(labels, found, pairs_only=True).main
         usual = result.groups["mean"]
         rare = usual & (totals <= np.sort(totals[usual])[7])
@@ -67,8 +74,8 @@ def main(path, images, with_pool, without_pool, cache=None):
         "and corner distance": plain(GROUPINGS["paper"]),
         "and center-pool": pooled(GROUPINGS["paper"]),
         "Best fit in place of Algorithm 1": pooled(GROUPINGS["best-fit"]),
-        "The model's own grouping": pooled(),
-        "The same without center-pool": plain(),
+        "The model's own grouping, with its box streams": pooled(with_streams=True),
+        "The same without center-pool": plain(with_streams=True),
     }
     for (title, result), before in zip(steps.items(), [None, *steps.values()], strict=False):
         print(f"| {title} | {figure(result, len(labels))} | {figure(result, len(labels), before) if before else ''} |")
