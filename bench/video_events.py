@@ -2,7 +2,7 @@
 
 python -m bench.video_events --split test --out runs/video_events
 
-The folder IPNET_HOI_SHARED has actions/SPLIT, with people.json (one person and one action for each photograph) and
+IPNET_HOI_SHARED has data/actions/SPLIT, with people.json (one person and one action for each photograph) and
 images/. The model is asked for the 40 actions, and only photographs whose action it reports on the still are used.
 A video shows two of them side by side. Each gives way to another at a known time, and a card hides one person on each
 side for a while. A labelled person's event is right if it has their action and a temporal IoU of at least 0.5.
@@ -183,7 +183,8 @@ def main():
     options = parser.parse_args()
 
     started = monotonic()
-    folder = Path(os.environ.get("IPNET_HOI_SHARED", Path(__file__).parents[2] / "shared")) / "actions" / options.split
+    shared = Path(os.environ.get("IPNET_HOI_SHARED", Path(__file__).parents[2] / "shared"))
+    folder = shared / "data/actions" / options.split
     labels = read_labels(folder / "people.json", images=folder / "images")
     predictor = load_predictor(labels)
     options.out.mkdir(parents=True, exist_ok=True)

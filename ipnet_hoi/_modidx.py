@@ -2945,6 +2945,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                     'ipnet_hoi/tracking/events.py'),
                                            'ipnet_hoi.tracking.events._Run.name': ( '08_tracking/events.html#_run.name',
                                                                                     'ipnet_hoi/tracking/events.py'),
+                                           'ipnet_hoi.tracking.events._Run.takes_weak_cues': ( '08_tracking/events.html#_run.takes_weak_cues',
+                                                                                               'ipnet_hoi/tracking/events.py'),
                                            'ipnet_hoi.tracking.events._continued': ( '08_tracking/events.html#_continued',
                                                                                      'ipnet_hoi/tracking/events.py'),
                                            'ipnet_hoi.tracking.events._has_name': ( '08_tracking/events.html#_has_name',

@@ -94,10 +94,10 @@ def test_events_of_one_action_never_overlap(scores, every):
     assert times == sorted(set(times))
 
 
-def test_weak_cues_prolong_an_event_and_start_none():
+def test_weak_cues_prolong_an_event_for_a_while_and_start_none():
     assert events_in(frames_of([0.3] * 20)) == []
-    (event,) = events_in(frames_of([0.3, 0.9, 0.9, *[0.3] * 7, 0]))
-    assert (event.start, event.end) == (0.4, 4.0)
+    (event,) = events_in(frames_of([0.3, 0.9, 0.9, *[0.3] * 6, 0.9, *[0.3] * 50]), every=0.45)
+    assert (event.start, event.end) == (0.45, 6.3)
 
 
 def test_two_things_in_two_hands_are_two_events():

@@ -248,6 +248,13 @@ def test_someone_who_looks_the_same_is_scored_once(predictor):
     assert predictor.work == {"frames": 10, "people": 11}
 
 
+def test_a_small_thing_is_noticed_on_a_busy_shirt(predictor):
+    frames = [staged({RED: 50}), staged({RED: 50}, [RED])]
+    for frame, top in itertools.product(frames, range(46, 100, 8)):
+        frame.paste("white", (50, top, 74, top + 3))
+    assert [len(found) for found in predictor.stream(frames, fps=1)] == [0, 1]
+
+
 def test_a_slow_change_is_noticed(predictor):
     before, after = staged({RED: 50}), staged({RED: 50}, [RED])
     frames = [Image.blend(before, after, min(number / 200, 1)) for number in range(240)]

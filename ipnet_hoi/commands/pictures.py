@@ -97,7 +97,7 @@ class Picture:
                 self.written.add(self._scratch, self.name, self.rank)
         self._scratch.unlink(missing_ok=True)
 
-# %% ../../nbs/13_commands/08_pictures.ipynb #7c2f8529
+# %% ../../nbs/13_commands/08_pictures.ipynb #c0b9cc65
 _TIMELINE_EVENTS = 5000
 
 
@@ -112,6 +112,7 @@ class DrawnVideo(Picture):
         self._video = ExitStack()
         self._write_frame: Callable[[Moment, Image.Image], None] | None = None
         self._span: tuple[float, float] | None = None  # in seconds
+        self._in_view: dict[int, tuple[float, float]] = {}  # under each track, the one seen last at the end
 
     def add(self, frame: Frame, sighting: Sighting | None) -> None:
         "Take the next frame, with its `sighting` if it was analysed."
@@ -119,6 +120,11 @@ class DrawnVideo(Picture):
             return
         time = float(frame.moment.time)
         self._span = (self._span[0] if self._span else time, time + 1 / float(frame.moment.rate))
+        for track in sighting.people if sighting else ():
+            first, _ = self._in_view.pop(track, (time, time))
+            self._in_view[track] = (first, self._span[1])
+            if len(self._in_view) > _TIMELINE_EVENTS:
+                del self._in_view[next(iter(self._in_view))]
         with self._noting_failure():
             marks = None if sighting is None else marks_of(sighting.people, sighting.ongoing)
             self._interpolator.add(frame.moment, frame.image, marks)
@@ -142,5 +148,5 @@ class DrawnVideo(Picture):
         if len(self.events) == _TIMELINE_EVENTS:
             start = self.events[0].start
         scratch = self._scratch.with_suffix(".png")
-        scratch.write_bytes(timeline_png(list(self.events), start, end))
+        scratch.write_bytes(timeline_png(list(self.events), self._in_view, start, end))
         self.written.add(scratch, timeline_name(self.name), self.rank)

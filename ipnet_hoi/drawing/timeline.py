@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['show_timeline', 'timeline_png']
 
-# %% ../../nbs/11_drawing/11_timeline.ipynb #ef6c0a77
+# %% ../../nbs/11_drawing/11_timeline.ipynb #28ce5918
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from io import BytesIO
 
 from matplotlib.axes import Axes
@@ -19,41 +19,47 @@ from .triplets import INK, font_families
 from ..tracking.events import Event
 from ..tracking.pace import clock_time
 
-# %% ../../nbs/11_drawing/11_timeline.ipynb #214b835e
+# %% ../../nbs/11_drawing/11_timeline.ipynb #9b08969a
 _MOST_ROWS = 60
 _LABEL_CHARACTERS = 40
+type InView = Mapping[int, tuple[float, float]]  # when each track starts and ends
 
 
-def _rows(events: Iterable[Event]) -> list[list[Event]]:
-    "The events of each person and phrase, those with the most time first."
+def _rows(events: Iterable[Event], in_view: InView) -> list[tuple[int, list[Event]]]:
+    "The track and the events of each person and phrase, those with the most time first."
     rows = defaultdict(list)
     for event in sorted(events, key=lambda event: event.start):
         rows[event.track, event.phrase].append(event)
-    return sorted(rows.values(), key=lambda row: -sum(event.end - event.start for event in row))
+    longest_first = sorted(rows.values(), key=lambda row: -sum(event.end - event.start for event in row))
+    idle = sorted(in_view.keys() - {track for track, _ in rows})
+    return [(row[0].track, row) for row in longest_first] + [(track, []) for track in idle]
 
 
-def _inches(events: Sequence[Event]) -> tuple[float, float]:
-    return 9, 1.2 + 0.24 * min(len(_rows(events)), _MOST_ROWS)
+def _inches(events: Sequence[Event], in_view: InView) -> tuple[float, float]:
+    return 9, 1.2 + 0.24 * min(len(_rows(events, in_view)), _MOST_ROWS)
 
-# %% ../../nbs/11_drawing/11_timeline.ipynb #e8e34f15
-def show_timeline(events: Iterable[Event], ax: Axes | None = None) -> Axes:
+# %% ../../nbs/11_drawing/11_timeline.ipynb #76b84133
+def show_timeline(events: Iterable[Event], ax: Axes | None = None, in_view: InView | None = None) -> Axes:
     "Draw the `events` of one video."
     events = list(events)
+    in_view = in_view or {}
     if ax is None:
         from matplotlib import pyplot  # only here, so that saving a picture never opens a window
 
-        _, ax = pyplot.subplots(figsize=_inches(events), layout="constrained")
-    every_row = _rows(events)
-    rows = sorted(every_row[:_MOST_ROWS], key=lambda row: (row[0].track, row[0].start))
+        _, ax = pyplot.subplots(figsize=_inches(events, in_view), layout="constrained")
+    every_row = _rows(events, in_view)
+    rows = sorted(every_row[:_MOST_ROWS], key=lambda row: (row[0], [event.start for event in row[1]]))
     labels = []
-    for y, row in enumerate(rows):
-        track = row[0].track
-        spans = [(event.start, event.end - event.start) for event in row]
+    for y, (track, own) in enumerate(rows):
+        if track in in_view:
+            first, last = in_view[track]
+            ax.broken_barh([(first, last - first)], (y - 0.5, 1), facecolor=track_colour(track), alpha=0.2)
+        spans = [(event.start, event.end - event.start) for event in own]
         ax.broken_barh(spans, (y - 0.35, 0.7), facecolor=track_colour(track), edgecolor=INK, linewidth=0.6)
-        if y and track != rows[y - 1][0].track:
+        if y and track != rows[y - 1][0]:
             ax.axhline(y - 0.5, color="grey", linewidth=0.6)
-        phrase = textwrap.fill(row[0].phrase, _LABEL_CHARACTERS, max_lines=1, placeholder="…")
-        labels.append(f"person {track}: {phrase}")
+        phrase = textwrap.fill(own[0].phrase, _LABEL_CHARACTERS, max_lines=1, placeholder="…") if own else ""
+        labels.append(f"person {track}: {phrase}" if own else f"person {track}")
     ax.set_yticks(range(len(rows)), labels, fontfamily=font_families(), fontsize=9, parse_math=False, usetex=False)
     ax.set_ylim(max(len(rows), 1) - 0.5, -0.5)
     ax.xaxis.set_major_formatter(lambda seconds, _: clock_time(seconds).removesuffix(".0") if seconds >= 0 else "")
@@ -61,15 +67,15 @@ def show_timeline(events: Iterable[Event], ax: Axes | None = None) -> Axes:
     ax.set_axisbelow(True)
     if len(rows) < len(every_row):
         ax.set_title(f"The longest {len(rows)} of {len(every_row):,} rows", fontsize=9)
-    elif not rows:
+    elif not events:
         ax.set_title("No events", fontsize=9)
     return ax
 
-# %% ../../nbs/11_drawing/11_timeline.ipynb #d3f92989
-def timeline_png(events: Sequence[Event], start: float, end: float) -> bytes:
+# %% ../../nbs/11_drawing/11_timeline.ipynb #1e820eea
+def timeline_png(events: Sequence[Event], in_view: InView, start: float, end: float) -> bytes:
     "The timeline of a video's `events`, from `start` to `end` seconds, as the content of a PNG file."
-    figure = Figure(figsize=_inches(events), dpi=110, layout="constrained")
-    show_timeline(events, figure.add_subplot()).set_xlim(start, end)
+    figure = Figure(figsize=_inches(events, in_view), dpi=110, layout="constrained")
+    show_timeline(events, figure.add_subplot(), in_view).set_xlim(start, end)
     content = BytesIO()
     figure.savefig(content, format="png")
     return content.getvalue()

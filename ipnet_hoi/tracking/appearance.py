@@ -6,10 +6,10 @@
 __all__ = ['SHOT_SIZE', 'thumbnail', 'has_changed', 'is_blank', 'is_cut', 'camera_shift', 'colours', 'colour_distances',
            'is_relit']
 
-# %% ../../nbs/08_tracking/02_appearance.ipynb #acd48da2
+# %% ../../nbs/08_tracking/02_appearance.ipynb #e98c0dc6
 import numpy as np
 from PIL import Image
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, morphological_gradient
 
 from ..core.boxes import Floats, sides
 
@@ -21,13 +21,15 @@ def thumbnail(image: Image.Image, size: tuple[int, int], box: Floats | None = No
     high = corners[2:].clip(low + 1, image.size)
     return np.asarray(image.resize(size, Image.Resampling.BOX, (*low, *high)), dtype=np.float32)
 
-# %% ../../nbs/08_tracking/02_appearance.ipynb #14050d2b
+# %% ../../nbs/08_tracking/02_appearance.ipynb #4ea8d092
 _NOISE = 16  # levels of 255
+_SWAY = 0.25  # cells
 
 
 def has_changed(before: Floats, after: Floats) -> bool:
-    "Whether two thumbnails differ anywhere by more than noise."
-    return bool(np.abs(after - before).max() > _NOISE)
+    "Whether two thumbnails differ anywhere by more than noise and swaying."
+    contrast = morphological_gradient(before, size=(3, 3, 1))  # the range of each cell and its neighbours
+    return bool((np.abs(after - before) > _NOISE + _SWAY * contrast).any())
 
 # %% ../../nbs/08_tracking/02_appearance.ipynb #c2ab3c66
 SHOT_SIZE = (48, 32)

@@ -54,10 +54,11 @@ class Cue:
     is_reported: bool = True
     object_box: Box | None = None
 
-# %% ../../nbs/08_tracking/03_events.ipynb #ce1caa0a
+# %% ../../nbs/08_tracking/03_events.ipynb #41eca86d
 _LONGEST_GAP = 1.0  # seconds
 _SHORTEST_EVENT = 0.35  # seconds from the first report to the last, so at least two frames
 _REPORTED_SHARE = 0.55
+_LONGEST_DIP = 2.0  # seconds
 
 
 class _Run:
@@ -85,6 +86,7 @@ class _Run:
         self.misses = 0
         self.score_sum += cue.score
         if cue.is_reported:
+            self.last_report = time
             self.votes[cue.object, cue.phrase] += 1
             is_long = time - self.start >= _SHORTEST_EVENT
             self.is_event |= is_long and self.votes.total() >= _REPORTED_SHARE * self.frames
@@ -93,10 +95,13 @@ class _Run:
         self.first_miss = self.first_miss if self.misses else time
         self.misses += 1
 
+    def takes_weak_cues(self, time: float) -> bool:
+        return self.is_event and time - self.last_report <= _LONGEST_DIP
+
     def is_over(self, time: float) -> bool:
         return self.misses > 1 and time - self.first_miss >= _LONGEST_GAP
 
-# %% ../../nbs/08_tracking/03_events.ipynb #aa0c7a4b
+# %% ../../nbs/08_tracking/03_events.ipynb #febb81c3
 _SAME_THING = 0.3  # IoU
 
 
@@ -110,7 +115,7 @@ def _may_be_same_thing(run: _Run, cue: Cue) -> bool:
     return bool(iou(np.array(run.cue.object_box), np.array(cue.object_box)) > _SAME_THING)
 
 
-def _matched(runs: Sequence[_Run], cues: Sequence[Cue]) -> tuple[dict[_Run, Cue], list[Cue]]:
+def _matched(runs: Sequence[_Run], time: float, cues: Sequence[Cue]) -> tuple[dict[_Run, Cue], list[Cue]]:
     "The cue that continues each of `runs`, and the reported cues that start new ones."
     best = {(cue.verb, cue.object): cue for cue in sorted(cues, key=lambda cue: (cue.is_reported, cue.score))}
     left = sorted(best.values(), key=lambda cue: -cue.score)
@@ -119,7 +124,7 @@ def _matched(runs: Sequence[_Run], cues: Sequence[Cue]) -> tuple[dict[_Run, Cue]
         for run in runs:
             own = [cue for cue in left if cue.is_reported == is_reported and cue.verb == run.cue.verb]
             fitting = [cue for cue in own if fits(run, cue)]
-            if fitting and run not in matches and (is_reported or run.is_event):
+            if fitting and run not in matches and (is_reported or run.takes_weak_cues(time)):
                 matches[run] = next((cue for cue in fitting if cue.object == run.name[0]), fitting[0])
                 left.remove(matches[run])
     return matches, [cue for cue in left if cue.is_reported]
@@ -142,7 +147,7 @@ def _continued(run: _Run, time: float, cue: Cue) -> list[_Run]:
     is_split = run.change is not None and time - run.change[1].start >= _FOR_GOOD
     return list(run.change or ()) if is_split else [run]
 
-# %% ../../nbs/08_tracking/03_events.ipynb #3e43594a
+# %% ../../nbs/08_tracking/03_events.ipynb #16baf0b6
 class EventFinder:
     "The events in one video."
 
@@ -173,7 +178,7 @@ class EventFinder:
 
     def _extended(self, runs: Sequence[_Run], time: float, cues: Sequence[Cue]) -> tuple[list[_Run], list[_Run]]:
         "One person's runs after a frame's `cues`, and those that another object has replaced."
-        matches, new_cues = _matched(runs, cues)
+        matches, new_cues = _matched(runs, time, cues)
         extended = []
         replaced = []
         for run in runs:

@@ -97,12 +97,12 @@ class _PersonDistance(norfair.distances.Distance):
         looks = np.where(is_unknown, looks.clip(max=_UNKNOWN_LOOKS), looks)
         return moved + looks + _DOUBT_WEIGHT * (1 - scores) - _JUST_SEEN * was_just_seen
 
-# %% ../../nbs/08_tracking/04_tracks.ipynb #d1bb85a3
+# %% ../../nbs/08_tracking/04_tracks.ipynb #8447e885
 _SURE = 0.95
 _MUCH_SURER = 0.25
 _INSIDE = 0.7  # of the smaller box's area
 _OVERLAPPING = 0.3
-_SMALLEST = 24  # pixels; a speck is often taken for a person
+_SMALLEST = 32  # pixels; a speck is often taken for a person
 _BEYOND_DOUBT = 0.99
 
 
