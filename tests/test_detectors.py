@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from toy_detectors import ALL_ANCHORS, FAMILIES, PADS, STRETCHES, blotches, save_toy
+from toy_detectors import ALL_ANCHORS, FAMILIES, PADS, STRETCHED_ANCHORS, STRETCHES, blotches, save_toy
 
 from ipnet_hoi import InputError, InputWarning, Predictor, load_model
 from ipnet_hoi.data.scenes import make_scenes
@@ -50,7 +50,8 @@ def assert_same_as_stock(detector, stock, processor, image, frame=None, **sizing
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_boxes_equal_those_of_the_stock_model(tmp_path, family):
-    stock, processor = save_toy(family, tmp_path)
+    picks_anchors = family in ("rt-detr", "rt-detr-v2", "d-fine")
+    stock, processor = save_toy(family, tmp_path, **({"num_queries": STRETCHED_ANCHORS} if picks_anchors else {}))
     detector = load_detector(tmp_path, PLAIN_CPU)
     for size in [(300, 200), (90, 131)]:
         assert_same_as_stock(detector, stock, processor, blotches(size))

@@ -12,6 +12,7 @@ KEEPS_SHAPE = {"size": {"shortest_edge": 100, "longest_edge": 160}}
 STRETCHES = {"size": {"height": 128, "width": 160}}
 PADS = {"size": {"max_height": 160, "max_width": 160}, "do_pad": True, "pad_size": {"height": 160, "width": 160}}
 ALL_ANCHORS = 20**2 + 10**2 + 5**2  # on that canvas; with as many queries, ties on the padding decide nothing
+STRETCHED_ANCHORS = 16 * 20 + 8 * 10 + 4 * 5  # likewise for `STRETCHES`
 
 _LAYERS = {"d_model": 32, "decoder_layers": 2, "decoder_ffn_dim": 32, "num_queries": 6}
 _DETR = {"encoder_layers": 1, "encoder_ffn_dim": 32, **_LAYERS}
