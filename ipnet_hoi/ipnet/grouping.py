@@ -117,7 +117,7 @@ def _nearness(humans: Floats, objects: Floats, reach: float) -> Floats:
     gap = np.linalg.norm(np.fmax(gaps, 0), axis=-1) / diagonals(humans)
     return 1 / (1 + gap / reach)
 
-# %% ../../nbs/04_ipnet/12_grouping.ipynb #cf815969
+# %% ../../nbs/04_ipnet/12_grouping.ipynb #0a6a111d
 STREAMS = 3
 ACTOR, OBJECT, ALONE = range(STREAMS)
 
@@ -141,7 +141,7 @@ class _Weigher:
         is_allowed = is_allowed & (points.scores[point] > self.thresholds[action, object_id])
         by_class = is_allowed * self.prior[action, object_id] ** self.settings.priors.prior_power
         factors = by_class * self._by_boxes(human, thing)
-        if self.streams is None:
+        if self.streams is None or not len(self.detections):
             return factors
         streams = self.streams**self.settings.priors.stream_powers
         paired = streams[human, action, ACTOR] * streams[thing, action, OBJECT]

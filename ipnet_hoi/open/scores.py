@@ -73,7 +73,7 @@ def capped_odds(table: PhraseTable, odds: Floats) -> Floats:
     wider = odds[:, table.wider]
     return np.where(table.is_narrower, wider - np.logaddexp(0, wider - odds - _NARROWER_MARGIN), odds)
 
-# %% ../../nbs/06_open/07_scores.ipynb #1e09adf7
+# %% ../../nbs/06_open/07_scores.ipynb #f55f0c13
 _EXPLAINED_AWAY = 1.0  # the share of the neighbour's lead that is lost, if they cover the whole person
 
 
@@ -81,7 +81,7 @@ def explained_away(odds: Floats, detections: Detections, is_seen: Flags) -> Floa
     "`odds`, less what the neighbours of each person who was seen account for."
     rows = np.flatnonzero(is_seen)
     people = detections[rows]
-    weights = prominence(people)
+    weights = prominence(people).clip(min=1e-9)
     covered = covered_shares(people.boxes) * (weights / weights[:, None]).clip(max=1)
     leads = (odds[rows] - odds[rows, None]).clip(min=0)
     lowered = odds.copy()
