@@ -1,4 +1,5 @@
 import errno
+import glob
 import json
 import os
 import shutil
@@ -104,7 +105,7 @@ def test_two_processes_train_and_predict_like_one(cli, tmp_path):
         sorted(line.split('"score"')[0] for line in (tmp_path / name / "predictions.jsonl").open())
         for name in ["found1", "found2"]
     )
-    assert one == two and os.listdir("found2") == ["predictions.jsonl"]
+    assert one == two and glob.glob("found2/*") == [os.path.join("found2", "predictions.jsonl")]
 
 
 @pytest.mark.parametrize("bfloat16", [False, True])

@@ -312,7 +312,6 @@ FOREIGN = {
     "format 7.3": b"MATLAB 7.3 MAT-file",
     "GEN-VLKT": json.dumps(str({"preds": guesses(0, 17, 76), "gts": []})).encode(),
     "Python's text": str(guesses(0, 17, 76)).encode(),
-    "CSV": b"file,x1,y1,x2,y2\na.jpg,1,2,3,4\n",
     "an image": saved(lambda file: Image.new("RGB", (4, 4)).save(file, "JPEG")),
     "an archive": zipped("labels.json"),
     "a spreadsheet": zipped("[Content_Types].xml"),

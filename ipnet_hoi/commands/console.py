@@ -45,16 +45,25 @@ def showing_warnings() -> Iterator[None]:
         warnings.showwarning = show
         yield
 
-# %% ../../nbs/13_commands/01_console.ipynb #5caa7814
+# %% ../../nbs/13_commands/01_console.ipynb #be6932b7
 def _identity(path: Path) -> tuple[int, int]:
     "What all the names of one file have in common."
     facts = path.stat()
     return facts.st_dev, facts.st_ino
 
 
+def _exists(path: Path) -> bool:
+    "Unlike `Path.exists`, this raises for a name that cannot be used, such as one that is too long."
+    try:
+        path.stat()
+    except FileNotFoundError:
+        return False
+    return True
+
+
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path | None], overwrite: bool) -> None:
     "Refuse `outputs` that would replace something."
-    existing = [path for path in outputs if path.exists()]
+    existing = [path for path in outputs if _exists(path)]
     if not existing:
         return
     protected = {_identity(path) for path in inputs if path and path.exists()}

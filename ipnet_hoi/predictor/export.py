@@ -83,7 +83,7 @@ def write_onnx(
             node.metadata_props.clear()  # stack traces, with this machine's paths
         program.save(path, external_data=False)
 
-# %% ../../nbs/09_predictor/10_export.ipynb #7fadc74d
+# %% ../../nbs/09_predictor/10_export.ipynb #83a8d4e6
 def quantise(path: Path, examples: Iterable[Batch]) -> None:
     "Rewrite the ONNX file `path` with int8 convolutions, calibrated on `examples`."
     import onnx
@@ -106,6 +106,7 @@ def quantise(path: Path, examples: Iterable[Batch]) -> None:
             op_types_to_quantize=["Conv"],
             nodes_to_exclude=last,
             per_channel=True,
+            reduce_range=True,  # 7-bit weights: with 8, the sums overflow on processors that have only AVX2
             activation_type=quantization.QuantType.QUInt8,
         )
 
