@@ -993,6 +993,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                         'ipnet_hoi/drawing/frames.py'),
                                           'ipnet_hoi.drawing.frames._caption_text': ( '11_drawing/frames.html#_caption_text',
                                                                                       'ipnet_hoi/drawing/frames.py'),
+                                          'ipnet_hoi.drawing.frames._label': ( '11_drawing/frames.html#_label',
+                                                                               'ipnet_hoi/drawing/frames.py'),
                                           'ipnet_hoi.drawing.frames.draw_marks': ( '11_drawing/frames.html#draw_marks',
                                                                                    'ipnet_hoi/drawing/frames.py'),
                                           'ipnet_hoi.drawing.frames.marks_between': ( '11_drawing/frames.html#marks_between',

@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['track_colour', 'Marks', 'marks_of', 'marks_between', 'draw_marks', 'Interpolator']
 
-# %% ../../nbs/11_drawing/10_frames.ipynb #20620715
+# %% ../../nbs/11_drawing/10_frames.ipynb #5643ac2b
 import textwrap
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from PIL import Image, ImageDraw
 
 from ..core.boxes import Floats, iou
@@ -63,18 +64,25 @@ def marks_between(before: dict[int, Marks], after: dict[int, Marks], share: floa
         marks[track] = Marks(first.box + share * (second.box - first.box), things)
     return marks
 
-# %% ../../nbs/11_drawing/10_frames.ipynb #fb8bb325
+# %% ../../nbs/11_drawing/10_frames.ipynb #c23c8642
 _LINE_CHARACTERS = 32
+
+
+@cache
+def _label() -> tuple[FigureCanvasAgg, Text]:
+    "One figure serves all captions, since a discarded one lingers until Python collects cycles."
+    canvas = FigureCanvasAgg(Figure(dpi=72))
+    style = {"fontfamily": font_families(), "color": INK, "parse_math": False, "usetex": False}
+    return canvas, canvas.figure.text(0.5, 0.5, "", style, ha="center", va="center", multialignment="left")
 
 
 @lru_cache(maxsize=256)
 def _caption(text: str, colour: str, pixels: int) -> Image.Image:
     "`text` on a coloured ground, in letters of `pixels`."
-    figure = Figure(dpi=72, facecolor=colour)
-    canvas = FigureCanvasAgg(figure)
-    style = {"fontfamily": font_families(), "fontsize": pixels, "color": INK, "parse_math": False, "usetex": False}
-    label = figure.text(0.5, 0.5, text, style, ha="center", va="center", multialignment="left")
-    figure.set_size_inches(*np.ceil(label.get_window_extent().padded(pixels / 5).size) / 72)
+    canvas, label = _label()
+    label.set(text=text, fontsize=pixels)
+    canvas.figure.set_facecolor(colour)
+    canvas.figure.set_size_inches(*np.ceil(label.get_window_extent().padded(pixels / 5).size) / 72)
     canvas.draw()
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
