@@ -75,7 +75,7 @@ def imagined_people(model: HOIModel, text: str, count: int, seed: int = 0) -> to
     noise = torch.randn(count, len(direction), generator=torch.Generator().manual_seed(seed + 1000 * row))
     return network.competition.mean_person + 0.2 * direction + 0.1 * F.normalize(noise)
 
-# %% ../nbs/16_examples.ipynb #95e95f2c
+# %% ../nbs/16_examples.ipynb #6cac8685
 def imagined_examples(model: HOIModel, texts: Mapping[str, str], count: int, seed: int = 0) -> Labels:
     "Folders with the names in `texts`, after the first pass. Each photograph has a bystander, and then the doer."
     vocabulary = Vocabulary(("person",), tuple(Action(name, takes_object=False) for name in texts if name != "none"))
@@ -85,7 +85,7 @@ def imagined_examples(model: HOIModel, texts: Mapping[str, str], count: int, see
     samples: list[Sample] = []
     for name, text in texts.items():
         tags = tuple((action, 0) for action in vocabulary.action_ids([name]).tolist() if action >= 0)
-        for number, doer in enumerate(imagined_people(model, text, count, seed)):
+        for number, doer in enumerate(imagined_people(model, text, count, seed + len(samples))):
             (bystander,) = imagined_people(model, "waiting in line", 1, seed + len(samples))
             features = unseen(2) | {"vectors": torch.stack([bystander, doer]).numpy(), "detail": np.full(2, 160.0)}
             sample = Sample(f"{name}/{number}.jpg", blank.size, boxes[:0], links, tags=tags, image=blank)

@@ -155,3 +155,10 @@ def test_evaluate_says_what_is_confused(tmp_path, capsys):
     write_lines(Predictions.of(found), tmp_path / "found.jsonl")
     assert main(["evaluate", str(tmp_path / "labels.json"), str(tmp_path / "found.jsonl")]) == 0
     assert capsys.readouterr().out.splitlines()[1].split()[:2] == ["hold", "kick"]
+
+
+def test_an_empty_action_is_not_taken_for_a_negative(tmp_path):
+    rows = ["image,action,x1,y1,x2,y2", "a.jpg,smoking,0,0,9,9", "a.jpg,,10,0,19,9", "a.jpg,none,20,0,29,9"]
+    (tmp_path / "people.csv").write_text("\n".join(rows))
+    (sample,) = read_labels(tmp_path / "people.csv").samples
+    assert (len(sample.detections), sample.links[:, 0].tolist(), sample.bystanders) == (3, [0], (1,))

@@ -112,7 +112,7 @@ def _whole_rows(
             whole[number] = cells
     return whole
 
-# %% ../../nbs/07_data/17_tables.ipynb #6742f486
+# %% ../../nbs/07_data/17_tables.ipynb #72c46c48
 def read_table(reading: Reading, content: bytes) -> Labels:
     "People's boxes and actions."
     titles, rows, delimiter = _rows(reading, content)
@@ -120,19 +120,22 @@ def read_table(reading: Reading, content: bytes) -> Labels:
     rows = _whole_rows(reading, rows, len(titles), columns)
     decimal_mark = _decimal_mark([cell for row in rows.values() for cell in row[2:]], delimiter, reading.path)
 
-    people: dict[str, dict[Box, list[str]]] = {}
+    people: dict[str, dict[Box, dict[str, str]]] = {}  # each one's actions, under their keys
     for number, (name, action, *cells) in rows.items():
         try:
             box = _box(cells, decimal_mark, has_size)
         except ValueError:
             reading.error(name, f"row {number}", f"a box must be four numbers, got {cells}")
             continue
-        actions = people.setdefault(name.replace("\\", "/"), {}).setdefault(box, [])
-        if name_key(action) not in ("", *NO_ACTION, *map(name_key, actions)):
-            actions.append(action)
+        actions = people.setdefault(name.replace("\\", "/"), {}).setdefault(box, {})
+        if name_key(action):
+            actions.setdefault(name_key(action), action)
 
     images = []
     for name, boxes in people.items():
-        links = [SimpleLink(row, action) for row, actions in enumerate(boxes.values()) for action in actions]
-        images.append(SimpleImage(name, None, [SimpleBox("person", box) for box in boxes], links))
+        image = SimpleImage(name, None)
+        for row, (box, actions) in enumerate(boxes.items()):
+            image.boxes.append(SimpleBox("person", box, bystander=not actions))
+            image.interactions += [SimpleLink(row, action) for key, action in actions.items() if key not in NO_ACTION]
+        images.append(image)
     return simple_labels(reading, images, reading.vocabulary)
