@@ -55,7 +55,7 @@ def trials(actions, options):
     }
     for first in range(1 if few else TRIOS):
         trio = actions[first :: len(actions) // 3][:3]
-        planned[f"trio_{first + 1}"] = Trial({action: action for action in trio}, many)
+        planned[f"trio_{first + 1}"] = Trial({action: action for action in trio}, most)
     return planned
 
 
@@ -83,7 +83,7 @@ def long_tails(predictors, samples):
         image = open_image(sample.image)
         seen, _ = first.long_tail(image, first.given_boxes(image), sample.name)
         for name, predictor in predictors.items():
-            found[name][sample.name] = predictor.reported(seen, predictor.triplets(seen), 0)
+            found[name][sample.name] = predictor.triplets(seen)  # `refine` would only box objects, at a high cost
     return found
 
 
@@ -162,7 +162,7 @@ if __name__ == "__main__":
     parser.add_argument("--few", action="store_true")
     parser.add_argument("--timing", action="store_true")
     parser.add_argument("--cache", type=Path, help="keep the training photographs' features here")
-    parser.add_argument("--most", type=int, help="photographs of each action in the largest run (default: 20)")
+    parser.add_argument("--most", type=int, help="photographs of each action in the larger runs (default: 20)")
     options = parser.parse_args()
     data = Path(os.environ["IPNET_HOI_SHARED"]) / "data/actions"
     options.out.mkdir(parents=True, exist_ok=True)
