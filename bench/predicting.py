@@ -50,12 +50,13 @@ def rows(folder):
     (detect := stock(paths))(paths[:1])
     baseline = seconds(detect, **once) / len(paths)
     run(*COMMAND, "export", "vspgmn-vcoco", "--out", folder / "int8", "--int8", *paths[:4])
-    settings = {"default model": {}, "`--fast`": {"fast": True}, "exported in int8": {"model": folder / "int8"}}
+    settings = {"`vspgmn-open`": {"model": "vspgmn-open"}, "`vspgmn-vcoco`": {}, "`--fast`": {"fast": True}}
+    settings |= {"exported in int8": {"model": folder / "int8"}}
     settings |= {"exported in int8, `--side 576`": {"model": folder / "int8", "side": 576}}
     settings |= {"exported in int8, `--fast`": {"model": folder / "int8", "fast": True}}
     settings |= {"`--no-bfloat16`": {"bfloat16": False}, "`ipnet-vcoco`": {"model": "ipnet-vcoco"}}
     for name, options in settings.items():
-        (predictor := Predictor.load(**options, device="cpu"))(paths[0])
+        (predictor := Predictor.load(**({"model": "vspgmn-vcoco"} | options), device="cpu"))(paths[0])
         yield Row(f"{name}, per photograph", seconds(lambda p=predictor: p(photos), **once) / len(paths), baseline)
 
     for name, some in [("one photograph", paths[:1]), (f"{len(paths[:24])} photographs", paths[:24])]:

@@ -64,7 +64,7 @@ class Recipe:
     schedule: Schedule
     init: str | None = None  # the model to start from, unless the user names one
 
-# %% ../../nbs/10_training/01_recipes.ipynb #cae82c35
+# %% ../../nbs/10_training/01_recipes.ipynb #9295e536
 RECIPES = {
     "paper": Recipe(
         IPNetConfig(flip_test=True, grouping=GROUPINGS["paper"]),
@@ -95,7 +95,7 @@ RECIPES = {
             threshold=0.15,
         ),
         Augmentation(scale=(0.75, 1.15)),
-        Schedule(epochs=14, batch_size=16, lr=4e-3, weight_decay=0.05, validations=1),
+        Schedule(epochs=10, batch_size=8, lr=4e-3, weight_decay=0.05, validations=1),
     ),
     "tiny": Recipe(
         IPNetConfig("hourglass-tiny", size=96, sigma=1.0, point_bias=-4.6),
@@ -104,7 +104,7 @@ RECIPES = {
     ),
 }
 
-# %% ../../nbs/10_training/01_recipes.ipynb #c6d33882
+# %% ../../nbs/10_training/01_recipes.ipynb #f1abe899
 _WITH_DETECTOR = EnrichedConfig()
 _LABELS_ONLY = EnrichedConfig(visual="", visual_width=0)
 _HICO = replace(_LABELS_ONLY, width=128, readout_width=384, cues=("spatial", "semantic"), threshold=0.3)
@@ -120,7 +120,7 @@ RECIPES |= {
     ),
     "vspgmn-vcoco": Recipe(
         _WITH_DETECTOR,
-        BoxNoise(no_features=0.3),
+        BoxNoise(),
         Schedule(epochs=20, batch_size=32, lr=3e-3, weight_decay=0.1, validations=2),
     ),
     "open-graph": Recipe(
