@@ -12,7 +12,7 @@ from ipnet_hoi.data.simple import save_scenes
 from ipnet_hoi.model import registry
 from ipnet_hoi.training.recipes import Recipe, Schedule
 
-MANUAL = Path(__file__).parents[1] / "nbs/manual/9_extending.ipynb"
+MANUAL = Path(__file__).parents[1] / "nbs/manual/09_extending.ipynb"
 
 
 @pytest.fixture
