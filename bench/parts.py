@@ -61,6 +61,5 @@ def rows(folder):
         yield from _grouping(rng, people, things)
     for people, things in [(10, 30), (1, 3), (50, 100)]:
         yield from _graph(rng, people, things)
-    baseline = seconds(lambda: run(sys.executable, "-c", "import torch"))
-    yield Row("`--help`", seconds(lambda: run(*COMMAND, "--help")), baseline)
-    yield Row("`import ipnet_hoi`", seconds(lambda: run(sys.executable, "-c", "import ipnet_hoi")), baseline)
+    yield Row("`--help`", seconds(lambda: run(*COMMAND, "--help")))
+    yield Row("`import ipnet_hoi`", seconds(lambda: run(sys.executable, "-c", "import ipnet_hoi")))

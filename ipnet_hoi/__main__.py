@@ -1,5 +1,5 @@
 "For `python -m ipnet_hoi`, which is how `torchrun` starts the command."
 
-from ipnet_hoi.cli import main
+from ipnet_hoi.cli import program
 
-raise SystemExit(main())
+program()

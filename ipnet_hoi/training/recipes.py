@@ -64,7 +64,7 @@ class Recipe:
     schedule: Schedule
     init: str | None = None  # the model to start from, unless the user names one
 
-# %% ../../nbs/10_training/01_recipes.ipynb #9295e536
+# %% ../../nbs/10_training/01_recipes.ipynb #800e15e6
 RECIPES = {
     "paper": Recipe(
         IPNetConfig(flip_test=True, grouping=GROUPINGS["paper"]),
@@ -82,15 +82,14 @@ RECIPES = {
             sigma=1.0,
             point_bias=-4.6,
             soft_targets=True,
-            box_streams=True,
             flip_test=True,
             top_k=200,
             point_thresholds=(0.01, 0.01),
             grouping=Grouping(
-                BestFit(tolerance=0.35, slack=0.2, sharing=0.8, unseen=0.01),
+                BestFit(tolerance=0.35, slack=0.1, sharing=0.8, unseen=0.1),
                 human_threshold=0.3,
                 object_threshold=0.05,
-                priors=Priors(score_power=0.5, stream_powers=(0.5, 1, 2), reach=0.05),
+                priors=Priors(score_power=1.5, prior_power=0.4, reach=0.2, alone=0.45),
             ),
             threshold=0.15,
         ),
