@@ -20,10 +20,15 @@ $(READY): settings.ini pyproject.toml setup.py
 demo: $(READY)
 	$(BIN)/python -c 'from ipnet_hoi.demo import demo; raise SystemExit(demo())'
 
+# These tests send signals to their own process. After the rest of the suite, that has ended in a segmentation fault
+# whose cause is not known, so they get fresh processes.
+SIGNAL_TESTS := tests/test_runs.py tests/test_sources.py tests/test_video.py tests/test_live.py
+
 # One thread in each of two processes is faster than two threads in one.
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/nbdev_test --n-workers 2
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses 2 $(addprefix --ignore=,$(SIGNAL_TESTS))
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses 2 $(SIGNAL_TESTS)
 
 lint: $(READY)
 	$(BIN)/python tests/check_export.py
