@@ -91,15 +91,18 @@ def cached_folder(name: str, *parts: Part) -> Path | None:
             return folder if all(_has(folder, part) for part in parts) else None
     return None
 
-# %% ../../nbs/02_perception/00_hub.ipynb #7b022929
+# %% ../../nbs/02_perception/00_hub.ipynb #5df3d30f
+_LONGEST_TIMEOUT = 24 * 3600  # seconds; a setting of many weeks, meant as no limit, overflows in the hub's client
 _NO_NETWORK = "On a machine that has a network, `ipnet-hoi fetch --out DIR` collects what a model needs."
 
 
 @contextmanager
 def downloading(name: object) -> Iterator[None]:
     "A block that may download the model `name`, with one clear error if that fails."
+    from huggingface_hub import constants
     from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT)
     try:
         yield
     except InputError:
