@@ -39,3 +39,8 @@ def cli(capsys, tmp_path, monkeypatch):
         return outcome
 
     return run
+
+
+@pytest.fixture
+def no_text_tower(monkeypatch):
+    monkeypatch.setattr("ipnet_hoi.open.asking.text_tower", lambda *_: pytest.fail("the text tower was loaded"))

@@ -37,11 +37,6 @@ def start():
     return load_model()
 
 
-@pytest.fixture
-def no_text_tower(monkeypatch):
-    monkeypatch.setattr("ipnet_hoi.open.asking.text_tower", lambda *_: pytest.fail("the text tower was loaded"))
-
-
 def said_of(model, start, text, seed=7):
     "What `model` reports of somebody who looks like `text`."
     (sample,) = imagined_examples(start, {"x": text}, count=1, seed=seed).samples

@@ -34,11 +34,6 @@ def model():
     return load_model()
 
 
-@pytest.fixture
-def no_text_tower(monkeypatch):
-    monkeypatch.setattr("ipnet_hoi.open.asking.text_tower", lambda *_: pytest.fail("the text tower was loaded"))
-
-
 def seeing(predictor, *texts):
     "`predictor` with eyes to which the people look like `texts`, in turn."
     network = predictor.model.network
