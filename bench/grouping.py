@@ -74,7 +74,7 @@ def main(path, images, with_pool, without_pool, cache=None):
         "and corner distance": plain(GROUPINGS["paper"]),
         "and center-pool": pooled(GROUPINGS["paper"]),
         "Best fit in place of Algorithm 1": pooled(GROUPINGS["best-fit"]),
-        "The model's own grouping, with its box streams": pooled(with_streams=True),
+        "The model's own grouping": pooled(with_streams=True),
         "The same without center-pool": plain(with_streams=True),
     }
     for (title, result), before in zip(steps.items(), [None, *steps.values()], strict=False):
